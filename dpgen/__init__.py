@@ -1,0 +1,49 @@
+"""Differentially private synthetic tables, and advice on how far to trust them.
+
+The names in `__all__` are the whole public API. Every module below is internal.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+from dpgen._errors import InputError
+from dpgen._version import VERSION as _VERSION
+
+if _typing.TYPE_CHECKING:
+    from dpgen._api._learn import Fit, Trajectory, fit, trajectory
+    from dpgen._api._run import Run, load, sample
+    from dpgen._api._train import train
+    from dpgen._api._utility import Utility, utility
+
+__version__ = _VERSION
+__all__ = [
+    "Fit",
+    "InputError",
+    "Run",
+    "Trajectory",
+    "Utility",
+    "fit",
+    "load",
+    "sample",
+    "train",
+    "trajectory",
+    "utility",
+]
+
+# Imported on first use: PyTorch and Lightning take seconds, and `--help` needs neither.
+_HOMES = {
+    **dict.fromkeys(["Fit", "Trajectory", "fit", "trajectory"], "_learn"),
+    **dict.fromkeys(["Run", "load", "sample"], "_run"),
+    **dict.fromkeys(["Utility", "utility"], "_utility"),
+    "train": "_train",
+}
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'dpgen' has no attribute {name!r}")
+        return getattr(_importlib.import_module(f"dpgen._api.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,8 @@
+"""The same as the `dpgen` command."""
+
+import sys
+
+from dpgen.cli._main import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,87 @@
+"""A finished run, and more rows from it."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from dpgen._errors import OptionError
+from dpgen._files import make_folder
+from dpgen._settings import Seed, Settings
+from dpgen._types import PathLike
+from dpgen.release._config import Rows
+from dpgen.release._folder import SYNTHETIC, read_run
+from dpgen.tables._dialect import Dialect
+from dpgen.tables._read import read_table
+
+
+class Run:
+    """A run folder. Get one from `train` or `load`."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._stored = read_run(Path(path))
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def path(self) -> Path:
+        return self._stored.path
+
+    @property
+    def privacy(self) -> dict[str, Any]:
+        """The content of privacy.json."""
+        return copy.deepcopy(self._stored.privacy)
+
+    @property
+    def synthetic(self) -> pd.DataFrame:
+        """The rows of synthetic.csv."""
+        schema = self._stored.mixture.coding.schema
+        return read_table(self.path / SYNTHETIC, schema, Dialect()).to_frame()
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        """The training steps that have a checkpoint."""
+        return self._stored.steps
+
+    def checkpoint(self, step: int) -> tuple[nn.Module, nn.Module]:
+        """The generator and the discriminator after a step, on the CPU."""
+        checkpoint = self._stored.checkpoint(step)
+        return checkpoint.generator, checkpoint.discriminator
+
+
+def load(run: PathLike) -> Run:
+    """Open a run folder. This needs no private file, and runs no code from the folder."""
+    return Run(run)
+
+
+class _SampleOptions(Settings):
+    rows: Rows | None = None
+    seed: Seed | None = None
+
+
+def sample(
+    run: Run | PathLike,
+    rows: int | None = None,
+    *,
+    seed: int | None = None,
+    out: PathLike | None = None,
+) -> pd.DataFrame:
+    """Draw rows from a run, at no cost in privacy; by default, the noisy count of them.
+
+    With `out`, they are also written to that CSV file, which must not exist.
+    """
+    options = _SampleOptions.from_options({"rows": rows, "seed": seed})
+    stored = (run if isinstance(run, Run) else Run(run))._stored
+    if out is not None:
+        if Path(out).exists():
+            raise OptionError("out", f"{out} already exists and is never overwritten.")
+        make_folder(Path(out).parent)
+    rng = np.random.default_rng(options.seed)
+    table = stored.mixture.sample(options.rows or stored.noisy_rows, rng)
+    if out is not None:
+        table.write_csv(Path(out))
+    return table.to_frame()

@@ -1,0 +1,1 @@
+"""Internal. The pool, Post-GAN Boosting, marginal rounds and rejection sampling."""

@@ -1,0 +1,113 @@
+"""Marginal rounds: AIM's select and measure (McKenna et al. 2022), on a pool of rows."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from dpgen._progress import Report
+from dpgen._types import Floats
+from dpgen.boosting._gibbs import gibbs_sweep
+from dpgen.boosting._pool import Pool
+from dpgen.privacy._handle import PrivateCodes
+from dpgen.privacy._ledger import Allowance
+from dpgen.queries._columns import Columns
+from dpgen.queries._reweighting import Potential, effective_share, refit
+from dpgen.queries._workload import candidate_marginals
+from dpgen.tables._marginal import CodedRows, Marginal
+from dpgen.tables._schema import Schema
+
+SELECTION_SHARE = 0.15
+WORKING_ROWS = 40_000
+CANDIDATES_A_ROUND = 1_200
+SIGNAL_PER_ROUND = 35
+MOST_ROUNDS_A_COLUMN = 3
+MOST_ROUNDS = 150
+OFF_TARGET_WEIGHT = 0.7
+ARITY_WEIGHTS = (0.5, 0.85, 1.0)
+DISCOUNT = 1.0
+COLLAPSED = 0.6
+PASSES = 3
+SETTLING_SWEEPS = 3
+
+
+def default_rounds(columns: Columns, allowance: Allowance) -> int:
+    """As many rounds as leave each measurement well above its noise."""
+    signal = columns.noisy_rows * math.sqrt(2 * allowance.rho)
+    most = min(MOST_ROUNDS_A_COLUMN * len(columns.one_way), MOST_ROUNDS)
+    return int(np.clip(signal / SIGNAL_PER_ROUND, 3, most))
+
+
+def marginal_rounds(
+    pool: Pool,
+    columns: Columns,
+    private: PrivateCodes,
+    allowance: Allowance,
+    rounds: int,
+    rng: np.random.Generator,
+    report: Report,
+) -> tuple[Pool, list[Potential]]:
+    """A pool of the same size that fits the measured marginals, and their potentials."""
+    selecting = allowance.part(SELECTION_SHARE / rounds)
+    measuring = allowance.part((1 - SELECTION_SHARE) / rounds)
+    noise_per_cell = DISCOUNT * math.sqrt(2 / math.pi) * math.sqrt(1 / (2 * measuring.rho))
+    noisy_rows, full_size = columns.noisy_rows, len(pool)
+    candidates = candidate_marginals(columns, noisy_rows / noise_per_cell, rng)
+    discounts = noise_per_cell * np.array([marginal.size for marginal in candidates])
+    weights = _importance(candidates, columns.coding.schema)
+
+    pool = pool.resampled(min(full_size, WORKING_ROWS), rng)
+    rows = CodedRows(pool.codes)
+    potentials = [
+        Potential.of(measured, rows.counts(measured.marginal, pool.weights), noisy_rows)
+        for measured in columns.one_way
+    ]
+    pool = _fit(pool, potentials, rng)
+
+    for done in range(1, rounds + 1):
+        offered = _offer(weights, rng, candidates)
+        marginals = [candidates[at] for at in offered]
+        rows = CodedRows(pool.codes)
+        estimates = [noisy_rows * rows.counts(marginal, pool.weights) for marginal in marginals]
+        best = private.select_marginal(
+            marginals, estimates, discounts[offered], weights[offered], selecting
+        )
+        measured = private.measure(marginals[best], measuring)
+        potentials.append(Potential.of(measured, estimates[best] / noisy_rows, noisy_rows))
+        pool = _fit(pool, potentials, rng)
+        gap = np.abs(measured.counts - estimates[best]).sum() / (2 * noisy_rows)
+        report(done, rounds + SETTLING_SWEEPS, noisy_error=float(gap))
+
+    for done in range(1, SETTLING_SWEEPS + 1):
+        pool = _fit(gibbs_sweep(pool.resampled(full_size, rng), potentials, rng), potentials, rng)
+        report(rounds + done, rounds + SETTLING_SWEEPS)
+    return pool, potentials
+
+
+def refitted(pool: Pool, potentials: Sequence[Potential]) -> Pool:
+    return pool.reweighted(refit(CodedRows(pool.codes), pool.weights, potentials, PASSES))
+
+
+def _fit(pool: Pool, potentials: Sequence[Potential], rng: np.random.Generator) -> Pool:
+    """Refit the weights, and renew the rows if too few carry them."""
+    pool = refitted(pool, potentials)
+    if effective_share(pool.weights) < COLLAPSED:
+        pool = refitted(gibbs_sweep(pool.resampled(len(pool), rng), potentials, rng), potentials)
+    return pool
+
+
+def _offer(weights: Floats, rng: np.random.Generator, candidates: Sequence[Marginal]):
+    """A round's candidates: all, or a sample that leans to important and to small column sets."""
+    if len(candidates) <= CANDIDATES_A_ROUND:
+        return np.arange(len(candidates))
+    chances = weights**4 * np.array([1 if len(m.axes) == 3 else 8 for m in candidates])
+    return rng.choice(len(candidates), CANDIDATES_A_ROUND, replace=False, p=chances / chances.sum())
+
+
+def _importance(marginals: Sequence[Marginal], schema: Schema) -> Floats:
+    """More for a marginal that covers more columns, or that holds the target."""
+    target = list(schema.columns).index(schema.target) if schema.target else None
+    weights = np.array([ARITY_WEIGHTS[len(marginal.axes) - 1] for marginal in marginals])
+    on_target = [any(axis.column == target for axis in marginal.axes) for marginal in marginals]
+    weights *= np.where(on_target, 1.0, OFF_TARGET_WEIGHT)
+    return weights / weights.max()

@@ -1,0 +1,44 @@
+"""Discriminator rejection sampling (Azadi et al. 2019)."""
+
+import numpy as np
+import torch
+
+from dpgen._progress import Report
+from dpgen._types import Floats
+from dpgen.boosting._pool import Pool
+from dpgen.gan._dpgan import discriminator_optimizer
+from dpgen.gan._networks import Discriminator
+from dpgen.privacy._discriminators import StepPlan
+from dpgen.privacy._handle import PrivateCodes
+from dpgen.tables._one_hot import device_of, one_hot
+
+SUREST = 1 - 1e-4
+CRITIC_RATE = 2e-3
+
+
+def reject(pool: Pool, outputs: Floats) -> Pool:
+    """Accept each row in proportion to D / (1 − D). On a finite pool that is a reweighting."""
+    outputs = outputs.astype(float).clip(1 - SUREST, SUREST)
+    return pool.reweighted(pool.weights * outputs / (1 - outputs))
+
+
+def train_against(
+    pool: Pool,
+    discriminator: Discriminator,
+    private: PrivateCodes,
+    plan: StepPlan,
+    rng: np.random.Generator,
+    report: Report,
+) -> None:
+    """Teach a new discriminator, by DP-SGD, the odds of the real rows against this pool."""
+    with torch.no_grad():
+        # Even odds everywhere: it rejects nothing until the rows give it a reason.
+        for weights in discriminator.output.parameters():
+            weights.zero_()
+    gradient = private.gradient_of(discriminator, plan)
+    optimizer = discriminator_optimizer(discriminator, CRITIC_RATE)
+    batches = rng.choice(len(pool), (plan.steps, plan.batch_size), p=pool.weights)
+    for done, batch in enumerate(batches, start=1):
+        gradient.backward(one_hot(pool.codes[batch], pool.sizes, device_of(discriminator)))
+        optimizer.step()
+        report(done, plan.steps)

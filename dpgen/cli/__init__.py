@@ -1,0 +1,1 @@
+"""Internal. Arguments, progress and messages."""

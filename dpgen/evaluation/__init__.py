@@ -1,0 +1,1 @@
+"""Internal. Scores that see real rows without noise. Nothing here is private."""

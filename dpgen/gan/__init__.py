@@ -1,0 +1,1 @@
+"""Internal. The networks, their Lightning module and the checkpoint sequence."""

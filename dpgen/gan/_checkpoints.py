@@ -1,0 +1,44 @@
+"""The checkpoint sequence: pairs of networks as they stood after chosen steps."""
+
+import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from dpgen._files import write_bytes
+from dpgen.gan._networks import Architecture, Discriminator, Generator
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    generator: Generator
+    discriminator: Discriminator
+
+    @classmethod
+    def snapshot(cls, step: int, generator: Generator, discriminator: Discriminator) -> Self:
+        """Copies, because the live networks go on changing."""
+        return cls(step, copy.deepcopy(generator), copy.deepcopy(discriminator))
+
+    @classmethod
+    def load(cls, folder: Path, step: int, architecture: Architecture) -> Self:
+        """The pair on the CPU, wherever it was trained."""
+        with torch.random.fork_rng(devices=[]):
+            checkpoint = cls(step, Generator(architecture), Discriminator(architecture))
+        checkpoint._pair().load_state_dict(safetensors.torch.load_file(_path(folder, step)))
+        return checkpoint
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        write_bytes(_path(folder, self.step), safetensors.torch.save(self._pair().state_dict()))
+
+    def _pair(self) -> nn.Module:
+        return nn.ModuleDict({"generator": self.generator, "discriminator": self.discriminator})
+
+
+def _path(folder: Path, step: int) -> Path:
+    return folder / f"step-{step:06d}.safetensors"

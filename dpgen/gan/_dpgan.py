@@ -1,0 +1,120 @@
+"""The DP-GAN: a discriminator trained by DP-SGD, and a generator that sees only it."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import lightning
+import torch
+from lightning.fabric.plugins.environments import LightningEnvironment
+from torch import nn
+
+from dpgen._progress import Report
+from dpgen.gan._networks import Discriminator, Generator
+from dpgen.privacy._discriminators import StepPlan
+from dpgen.privacy._handle import PrivateCodes
+
+GENERATOR_RATE = 1e-3
+DISCRIMINATOR_RATE = 1e-2
+# Decay forgets old noise, which would otherwise pile up in the weights.
+DISCRIMINATOR_DECAY = 0.5
+BETAS = (0.5, 0.99)
+
+
+def discriminator_optimizer(discriminator: nn.Module, rate: float) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(
+        discriminator.parameters(), rate, BETAS, weight_decay=DISCRIMINATOR_DECAY, fused=True
+    )
+
+
+class DPGAN(lightning.LightningModule):
+    """A batch is a step's number. The rows stay behind the handle, where no callback sees them."""
+
+    def __init__(
+        self,
+        generator: Generator,
+        discriminator: Discriminator,
+        private: PrivateCodes,
+        plan: StepPlan,
+        rng: torch.Generator,
+    ) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.generator, self.discriminator = generator, discriminator
+        self.plan, self._private, self._rng = plan, private, rng
+
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        return [
+            discriminator_optimizer(self.discriminator, DISCRIMINATOR_RATE),
+            torch.optim.Adam(self.generator.parameters(), GENERATOR_RATE, BETAS, fused=True),
+        ]
+
+    def on_train_start(self) -> None:
+        # Not sooner: the private copy must be made on the device that Lightning chose.
+        self._gradient = self._private.gradient_of(self.discriminator, self.plan)
+
+    def training_step(self, step: int) -> torch.Tensor:
+        for_discriminator, for_generator = self.trainer.optimizers
+        probabilities = self.generator.probabilities(self.plan.batch_size, self._rng)
+        fakes = self.generator.fakes(probabilities, self._rng)
+
+        self._gradient.backward(fakes)
+        for_discriminator.step()
+
+        generator_loss = nn.functional.softplus(-self.discriminator(fakes)).mean()
+        # Holds the generator to the noisy one-way shares, about which it would otherwise swing.
+        anchor = -self.discriminator.centre @ probabilities.mean(dim=0).log()
+        for_generator.zero_grad()
+        self.manual_backward(generator_loss + anchor, inputs=list(self.generator.parameters()))
+        for_generator.step()
+        return generator_loss.detach()
+
+
+class _AfterStep(lightning.Callback):
+    def __init__(self, report: Report, keep: Callable[[int], None]) -> None:
+        self._report, self._keep = report, keep
+
+    def on_train_batch_end(  # type: ignore[override]
+        self,
+        trainer: lightning.Trainer,
+        module: DPGAN,
+        outputs: dict[str, torch.Tensor],
+        step: int,
+        batch_index: int,
+    ) -> None:
+        self._keep(step)
+        # The generator's loss is DP: it involves only fakes and the noised discriminator.
+        self._report(step, module.plan.steps, generator_loss=outputs["loss"].item())
+
+
+def fit(gan: DPGAN, device: torch.device, keep: Callable[[int], None], report: Report) -> None:
+    """Run the plan's steps, calling `keep` with each step's number once it is done."""
+    with _quiet_lightning():
+        trainer = lightning.Trainer(
+            accelerator=device.type,
+            devices=1,
+            max_epochs=1,
+            callbacks=[_AfterStep(report, keep)],
+            # One process on one device, even inside a cluster job.
+            plugins=[LightningEnvironment()],
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        trainer.fit(gan, train_dataloaders=range(1, gan.plan.steps + 1))
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    """Lightning's tips on hardware and data loaders do not apply here."""
+    logger = logging.getLogger("lightning.pytorch")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="lightning")
+            yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,95 @@
+"""The generator and the discriminator, for tables of codes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from dpgen._types import Floats
+from dpgen.tables._one_hot import block_starts
+
+LOGIT_LIMIT = 30.0
+
+
+@dataclass(frozen=True)
+class Architecture:
+    sizes: tuple[int, ...]
+    latent: int
+    generator_width: int
+    discriminator_width: int
+
+
+class Generator(nn.Module):
+    """Maps a latent vector to a softmax for each column."""
+
+    column_of: torch.Tensor
+    firsts: torch.Tensor
+    lasts: torch.Tensor
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.latent, width = architecture.latent, architecture.generator_width
+        self.hidden = nn.Linear(self.latent, width)
+        nn.init.normal_(self.hidden.weight, std=1.15 / self.latent**0.5)
+        self.output = nn.Linear(width, sum(architecture.sizes))
+        sizes = torch.tensor(architecture.sizes)
+        firsts = torch.tensor(block_starts(architecture.sizes))
+        self.register_buffer("column_of", torch.repeat_interleave(sizes), persistent=False)
+        self.register_buffer("firsts", firsts, persistent=False)
+        self.register_buffer("lasts", firsts + sizes - 1, persistent=False)
+
+    def forward(self, latents: torch.Tensor) -> torch.Tensor:
+        """Every code's probability, with the columns' blocks side by side."""
+        # Tanh units average zero, so learning a link does not shift a column's own shares.
+        logits = self.output(self.hidden(latents).tanh())
+        odds = logits.clamp(-LOGIT_LIMIT, LOGIT_LIMIT).exp().T
+        totals = odds.new_zeros(len(self.firsts), len(latents)).index_add(0, self.column_of, odds)
+        return (odds / totals.index_select(0, self.column_of)).T.contiguous()
+
+    def probabilities(self, rows: int, rng: torch.Generator) -> torch.Tensor:
+        return self(torch.randn(rows, self.latent, generator=rng, device=rng.device))
+
+    def fakes(self, probabilities: torch.Tensor, rng: torch.Generator) -> torch.Tensor:
+        """One-hot rows, with the gradient passed straight through to the probabilities."""
+        # One search draws all columns, as column j's cumulative sum runs from j to j + 1.
+        shape = len(probabilities), len(self.firsts)
+        levels = torch.rand(shape, generator=rng, device=rng.device, dtype=torch.float64)
+        levels += torch.arange(shape[1], device=rng.device)
+        cumulative = probabilities.detach().cumsum(dim=1, dtype=torch.float64)
+        positions = torch.searchsorted(cumulative, levels).clamp(self.firsts, self.lasts)
+        drawn = torch.zeros_like(probabilities).scatter_(1, positions, 1.0)
+        return drawn + (probabilities - probabilities.detach())
+
+
+class Discriminator(nn.Module):
+    """Maps a one-hot row to the log odds that it is real."""
+
+    centre: torch.Tensor
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        inputs, width = sum(architecture.sizes), architecture.discriminator_width
+        self.register_buffer("centre", torch.zeros(inputs))
+        self.hidden, self.output = nn.Linear(inputs, width), nn.Linear(width, 1)
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        # |x| of a centred row responds to links between columns, not to shares already paid for.
+        return self.output(self.hidden(rows - self.centre).abs()).squeeze(1)
+
+
+def new_pair(
+    architecture: Architecture, shares: Sequence[Floats], rng: np.random.Generator
+) -> tuple[Generator, Discriminator]:
+    """A pair that starts at the noisy one-way shares, so that DP-SGD pays only for the links."""
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.default_generator.manual_seed(int(rng.integers(2**63)))
+        generator, discriminator = Generator(architecture), Discriminator(architecture)
+        discriminator.centre.copy_(torch.from_numpy(np.concatenate(shares)))
+        generator.output.bias.copy_(discriminator.centre.log())
+    return generator, discriminator
+
+
+def torch_rng(rng: np.random.Generator, device: torch.device) -> torch.Generator:
+    return torch.Generator(device).manual_seed(int(rng.integers(2**63)))

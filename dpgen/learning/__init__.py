@@ -1,0 +1,1 @@
+"""Internal. Losses, Pyro models, samplers and trajectories for learning from synthetic rows."""

@@ -1,0 +1,47 @@
+"""What every engine is asked for and returns, and the diagnostics of Markov chains."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from pyro.ops.stats import effective_sample_size, split_gelman_rubin
+from torch import Tensor
+
+MOST_R_HAT = 1.05
+LEAST_EFFECTIVE_DRAWS = 100
+MOST_DIVERGENT_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Effort:
+    chains: int
+    warmup: int
+    draws: int
+    acceptance: float = 0.8
+
+    def raised(self) -> Self:
+        return type(self)(self.chains, 3 * self.warmup, 4 * self.draws, acceptance=0.95)
+
+
+@dataclass(frozen=True)
+class Draws:
+    coefficients: Tensor  # [posterior, draw, term]
+    diagnostics: dict[str, Tensor]  # each at [posterior]
+    converged: Tensor
+
+    @classmethod
+    def of_chains(cls, chains: Tensor, divergences: Tensor) -> Self:
+        """From draws at [posterior, chain, draw, term]. A NaN fails every check."""
+        r_hat = split_gelman_rubin(chains, chain_dim=1, sample_dim=2).amax(dim=-1)
+        coefficients = chains.flatten(1, 2)
+        total = coefficients.shape[1]
+        effective = effective_sample_size(chains, chain_dim=1, sample_dim=2)
+        # Chains that alternate about the mean beat independent draws, and can turn this negative.
+        effective = torch.where(effective < 0, total, effective).clamp(max=total).amin(dim=-1)
+        converged = (
+            (r_hat <= MOST_R_HAT)
+            & (effective >= LEAST_EFFECTIVE_DRAWS)
+            & (divergences <= MOST_DIVERGENT_SHARE * total)
+        )
+        diagnostics = {"r_hat": r_hat, "effective_draws": effective, "divergences": divergences}
+        return cls(coefficients, diagnostics, converged)

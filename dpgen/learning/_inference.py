@@ -1,0 +1,42 @@
+"""Sampling a batch of posteriors with a named engine."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+
+from dpgen.learning._draws import Draws, Effort
+from dpgen.learning._hmc import hmc
+from dpgen.learning._modes import Laplace, laplace_at_deepest_mode
+from dpgen.learning._nuts import nuts
+from dpgen.learning._options import EngineName
+from dpgen.learning._posterior import Posteriors
+from dpgen.learning._svi import svi
+
+ENGINES: Mapping[EngineName, Callable[[Posteriors, Laplace, Effort], Draws]] = {
+    "nuts": nuts,
+    "svi": svi,
+    "hmc": hmc,
+}
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Pyro draws from torch's global generator, so seed that, and give the caller's state back."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def infer(posteriors: Posteriors, engine: EngineName, effort: Effort) -> tuple[Draws, Laplace]:
+    """Draws from each posterior. Those that fail their diagnostics get one longer try."""
+    laplace = laplace_at_deepest_mode(posteriors)
+    draws = ENGINES[engine](posteriors, laplace, effort)
+    if (failed := ~draws.converged).any():
+        again = ENGINES[engine](posteriors.take(failed), laplace.take(failed), effort.raised())
+        kept = torch.randperm(again.coefficients.shape[1])[: draws.coefficients.shape[1]]
+        draws.coefficients[failed] = again.coefficients[:, kept]
+        draws.converged[failed] = again.converged
+        for name, values in again.diagnostics.items():
+            draws.diagnostics[name][failed] = values
+    return draws, laplace

@@ -1,0 +1,1 @@
+"""Internal. Holds the private rows and returns only noised values, each charged to the ledger."""

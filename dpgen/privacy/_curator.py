@@ -1,0 +1,63 @@
+"""The one gate between true values and the outside: charge the ledger, then draw secret noise."""
+
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from randomgen import ChaCha
+
+from dpgen._types import Floats, Ints
+from dpgen.privacy._ledger import Allowance, Ledger
+from dpgen.privacy._mechanisms import Exponential, Gaussian, SubsampledGaussian
+
+# Far above any count, yet small enough that a float beside it still resolves one row.
+PUBLIC_VALUE_LIMIT = 1e9
+
+
+def tamed(values: Floats) -> Floats:
+    """A method's numbers, made finite before they enter a score beside true counts."""
+    return np.clip(np.nan_to_num(values.astype(float)), -PUBLIC_VALUE_LIMIT, PUBLIC_VALUE_LIMIT)
+
+
+class Curator:
+    def __init__(self, ledger: Ledger, insecure_noise_seed: int | None = None) -> None:
+        self.ledger = ledger
+        self._private = insecure_noise_seed is None
+        # Keyed by the operating system and held only here, so no seed call reaches it.
+        key = secrets.randbits(256) if insecure_noise_seed is None else insecure_noise_seed
+        self._secret = np.random.Generator(ChaCha(key=key, rounds=20))
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a copy of the curator would repeat its noise and forget its spending")
+
+    def statement(self) -> dict[str, Any]:
+        """The content of privacy.json."""
+        return {"private": self._private, **self.ledger.statement()}
+
+    def counts(self, counts: Floats, allowance: Allowance) -> tuple[Floats, float]:
+        """Noisy counts, and the noise's sd. Each row must be in at most one count."""
+        mechanism = Gaussian.costing(allowance.rho)
+        self.ledger.charge(allowance.stage, mechanism)
+        return mechanism.perturb(counts, self._secret), mechanism.noise_multiplier
+
+    def choose(self, scores: Floats, spread: float, allowance: Allowance) -> int:
+        """The index of a high score, where one row's changes to the scores span `spread`."""
+        mechanism = Exponential.costing(allowance.rho)
+        self.ledger.charge(allowance.stage, mechanism)
+        return mechanism.choose(scores, spread, self._secret)
+
+    def sampled_sum(
+        self,
+        clipped_sum: Callable[[Ints], torch.Tensor],
+        rows: int,
+        clip: float,
+        mechanism: SubsampledGaussian,
+        stage: str,
+    ) -> torch.Tensor:
+        """A noisy sum over a secret Poisson batch. An empty batch is noised like any other."""
+        self.ledger.charge(stage, mechanism)
+        total = clipped_sum(mechanism.sample(rows, self._secret))
+        noise = mechanism.noise(total.numel(), clip, self._secret)
+        return total + torch.from_numpy(noise).to(total)

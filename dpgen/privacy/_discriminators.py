@@ -1,0 +1,134 @@
+"""The two ways that a discriminator meets the private rows: a DP-SGD step, and a selection.
+
+Both run on private copies. The caller's networks never see a row, an activation or a gradient
+without noise, so they are safe to save and to train against.
+"""
+
+import copy
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from opacus import GradSampleModuleFastGradientClipping
+from opacus.validators import ModuleValidator
+from torch import nn
+
+from dpgen._types import Floats, Ints
+from dpgen.privacy._curator import Curator, tamed
+from dpgen.privacy._ledger import Allowance
+from dpgen.privacy._mechanisms import SubsampledGaussian
+from dpgen.tables._one_hot import device_of, one_hot, realness
+
+SCORED_ROWS_AT_ONCE = 100_000
+
+
+@dataclass(frozen=True)
+class StepPlan:
+    """All that a DP-SGD run depends on. It follows from public and noisy values alone."""
+
+    stage: str
+    mechanism: SubsampledGaussian
+    steps: int
+    batch_size: int  # the number of fakes, and the expected number of real rows
+    clip: float = 1.0
+
+    @classmethod
+    def costing(
+        cls, allowance: Allowance, steps: int, batch_size: int, noisy_rows: int, order: int
+    ) -> Self:
+        batch_size = min(batch_size, noisy_rows)
+        rate = batch_size / noisy_rows
+        mechanism = SubsampledGaussian.costing(allowance.rho / steps, rate, order)
+        return cls(allowance.stage, mechanism, steps, batch_size)
+
+
+def _private_copy(discriminator: nn.Module) -> nn.Module:
+    """A copy, refused if it has a layer known to let one row affect another's output."""
+    twin = copy.deepcopy(discriminator).train()
+    ModuleValidator.validate(twin, strict=True)
+    return twin
+
+
+class PrivateGradient:
+    """The DP-SGD gradient of a discriminator's logistic loss, by Opacus ghost clipping."""
+
+    def __init__(
+        self,
+        codes: Ints,
+        sizes: Sequence[int],
+        curator: Curator,
+        discriminator: nn.Module,
+        plan: StepPlan,
+    ) -> None:
+        self._codes, self._sizes, self._curator, self._plan = codes, sizes, curator, plan
+        self._public = list(discriminator.parameters())
+        self._twin = GradSampleModuleFastGradientClipping(
+            _private_copy(discriminator), max_grad_norm=plan.clip, loss_reduction="sum"
+        )
+        self._weights = list(self._twin.parameters())
+
+    def backward(self, fakes: torch.Tensor) -> None:
+        """Take one charged step's gradient, and put it in the discriminator's `.grad`."""
+        plan = self._plan
+        if len(fakes) != plan.batch_size:
+            raise ValueError(f"the plan fixes {plan.batch_size} fakes a step, not {len(fakes)}")
+        with torch.no_grad():
+            for private, public in zip(self._weights, self._public, strict=True):
+                private.copy_(public)
+
+        def clipped_sum(batch: Ints) -> torch.Tensor:
+            real = one_hot(self._codes[batch], self._sizes, device_of(self._twin))
+            signs = torch.cat([real.new_ones(len(real)), -real.new_ones(len(fakes))])
+            return self._clipped_sum(torch.cat([real, fakes.detach()]), signs)
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Full backward hook is firing")
+            total = self._curator.sampled_sum(
+                clipped_sum, len(self._codes), plan.clip, plan.mechanism, plan.stage
+            )
+        parts = (total / (2 * plan.batch_size)).split([p.numel() for p in self._public])
+        for public, part in zip(self._public, parts, strict=True):
+            public.grad = part.view_as(public)
+
+    @torch.enable_grad()
+    def _clipped_sum(self, rows: torch.Tensor, signs: torch.Tensor) -> torch.Tensor:
+        """The sum of the rows' clipped gradients. Signs are 1 for real rows and -1 for fakes."""
+        if len(rows) == 0:
+            return rows.new_zeros(sum(weight.numel() for weight in self._weights))
+        self._twin.enable_hooks()
+        # One loss for each row, of shape [B]: any other shape would break clipping silently.
+        losses = nn.functional.softplus(-signs * self._twin(rows).reshape(len(rows)))
+        torch.autograd.grad(losses.sum(), self._weights, retain_graph=True)
+        self._twin.disable_hooks()
+
+        finite = self._twin.get_norm_sample().isfinite()
+        if not finite.all():
+            # Zero times NaN is NaN, so such a row must leave the batch or it would show in the sum.
+            return self._clipped_sum(rows[finite], signs[finite])
+        clipped = (self._twin.get_clipping_coef() * losses).sum()
+        return torch.cat([part.flatten() for part in torch.autograd.grad(clipped, self._weights)])
+
+
+class DiscriminatorChoice:
+    """Private choices of the discriminator that best tells the real rows from a mixture."""
+
+    def __init__(
+        self,
+        codes: Ints,
+        sizes: Sequence[int],
+        curator: Curator,
+        discriminators: Sequence[nn.Module],
+    ) -> None:
+        twins = [_private_copy(discriminator).eval() for discriminator in discriminators]
+        self._curator = curator
+        self._real_totals = np.zeros(len(twins))
+        for start in range(0, len(codes), SCORED_ROWS_AT_ONCE):
+            outputs = realness(twins, codes[start : start + SCORED_ROWS_AT_ONCE], sizes)
+            self._real_totals += outputs.sum(axis=1, dtype=float)
+
+    def choose(self, mixture_totals: Floats, allowance: Allowance) -> int:
+        """A new row raises every score by 0 to 1, so the changes span 1."""
+        return self._curator.choose(self._real_totals - tamed(mixture_totals), 1.0, allowance)

@@ -1,0 +1,87 @@
+"""The ledger: a Rényi filter (Feldman and Zrnic 2021) for a whole run.
+
+Its order is fixed from (ε, δ) before a row is touched, so a step's cost may depend on earlier
+noisy answers. The run claims the ε asked for, whatever part of it is spent.
+"""
+
+import math
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from dpgen._errors import OptionError
+from dpgen.privacy._mechanisms import Mechanism
+
+# Whole orders have an exact formula for DP-SGD. Up to 1024 these are among dp-accounting's
+# defaults, so that anyone can check a claim without tuning an accountant.
+ORDERS = (*range(2, 64), *(2**power for power in range(7, 16)))
+
+# Plans stop this far short of the limit, and the limit this far short of the claim, so that
+# rounding can neither refuse a planned step nor make another accountant read more than ε.
+ROUNDING_MARGIN = 1e-6
+
+
+class BudgetExceededError(RuntimeError):
+    """A step was refused because the run cannot pay for it. It drew and released nothing."""
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """A part of the budget, and the stage that the ledger books it under."""
+
+    stage: str
+    rho: float
+
+    def part(self, fraction: float) -> Self:
+        return type(self)(self.stage, self.rho * fraction)
+
+
+def conversion_cost(order: int, delta: float) -> float:
+    """ε less the Rényi divergence (Canonne, Kamath and Steinke 2020)."""
+    return math.log1p(-1 / order) - math.log(delta * order) / (order - 1)
+
+
+class Ledger:
+    def __init__(self, epsilon: float, delta: float) -> None:
+        if not 0 < epsilon < math.inf:
+            raise OptionError("epsilon", f"should be a positive number, not {epsilon}.")
+        if not 0 < delta < 1:
+            raise OptionError("delta", f"should lie between 0 and 1, not {delta}.")
+        self.epsilon, self.delta = epsilon, delta
+        rho, self.order = max(((epsilon - conversion_cost(a, delta)) / a, a) for a in ORDERS)
+        if rho <= 0:
+            raise OptionError("epsilon", f"{epsilon:g} pays for nothing at delta {delta:g}.")
+        self._limit = rho * (1 - ROUNDING_MARGIN)
+        self.rho = self._limit * (1 - ROUNDING_MARGIN)
+        self.spent = 0.0
+        self._spends: Counter[tuple[str, Mechanism]] = Counter()
+        self._costs: dict[Mechanism, float] = {}
+
+    def charge(self, stage: str, mechanism: Mechanism) -> None:
+        """Book one use of a mechanism, or refuse it. Called before any noise is drawn."""
+        if mechanism not in self._costs:
+            self._costs[mechanism] = mechanism.rho(self.order)
+        total = self.spent + self._costs[mechanism]
+        if not total <= self._limit:
+            raise BudgetExceededError(f"{stage}: the step would pass epsilon {self.epsilon:g}")
+        self.spent = total
+        self._spends[stage, mechanism] += 1
+
+    @property
+    def epsilon_so_far(self) -> float:
+        """For showing progress. At the fixed order, even the first step costs a good part of ε."""
+        if not self._spends:
+            return 0.0
+        return max(0.0, self.order * self.spent + conversion_cost(self.order, self.delta))
+
+    def statement(self) -> dict[str, Any]:
+        return {
+            "epsilon": self.epsilon,
+            "delta": self.delta,
+            "order": self.order,
+            "neighbours": "add or remove one row",
+            "spends": [
+                {"stage": stage, "count": count, "mechanism": mechanism.name, **asdict(mechanism)}
+                for (stage, mechanism), count in self._spends.items()
+            ],
+        }

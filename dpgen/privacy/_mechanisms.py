@@ -1,0 +1,120 @@
+"""The mechanisms. One frozen description gives the noise, the cost and the line in privacy.json.
+
+Neighbouring tables differ by adding or removing one row. A cost is ρ: the Rényi divergence at the
+ledger's order, divided by that order.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Self, TypeAlias
+
+import numpy as np
+from scipy import special
+
+from dpgen._types import Floats, Ints
+
+
+def _require_positive(name: str, value: float) -> None:
+    if not 0 < value < math.inf:
+        raise ValueError(f"{name} must be positive and finite, not {value}")
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """For whole-number counts, of which one row changes one by 1."""
+
+    name: ClassVar[str] = "gaussian"
+    noise_multiplier: float
+
+    def __post_init__(self) -> None:
+        _require_positive("noise_multiplier", self.noise_multiplier)
+
+    @classmethod
+    def costing(cls, rho: float) -> Self:
+        return cls(math.sqrt(1 / (2 * rho)))
+
+    def rho(self, order: int) -> float:
+        return 1 / (2 * self.noise_multiplier**2)
+
+    def perturb(self, counts: Floats, secret: np.random.Generator) -> Floats:
+        """Rounding the noise first equals rounding the sum, and leaves no floating-point trace."""
+        if not np.array_equal(counts, np.rint(counts)):
+            raise ValueError("rounded noise would not hide the fraction of a count")
+        noise = secret.normal(0, self.noise_multiplier, counts.shape)
+        return (counts.astype(np.int64) + np.rint(noise).astype(np.int64)).astype(float)
+
+
+@dataclass(frozen=True)
+class Exponential:
+    """A choice among scores. `epsilon` is its bounded range, so it costs ε²/8."""
+
+    name: ClassVar[str] = "exponential"
+    epsilon: float
+
+    def __post_init__(self) -> None:
+        _require_positive("epsilon", self.epsilon)
+
+    @classmethod
+    def costing(cls, rho: float) -> Self:
+        return cls(math.sqrt(8 * rho))
+
+    def rho(self, order: int) -> float:
+        return self.epsilon**2 / 8
+
+    def choose(self, scores: Floats, spread: float, secret: np.random.Generator) -> int:
+        """The changes that one row makes to the scores all lie in an interval `spread` long."""
+        logits = (scores - scores.max()) * (self.epsilon / spread)
+        return int(np.argmax(logits + secret.gumbel(size=len(scores))))
+
+
+@dataclass(frozen=True)
+class SubsampledGaussian:
+    """A sum, over a Poisson sample of rows, of vectors no longer than a clipping norm."""
+
+    name: ClassVar[str] = "subsampled_gaussian"
+    noise_multiplier: float
+    sample_rate: float
+
+    def __post_init__(self) -> None:
+        _require_positive("noise_multiplier", self.noise_multiplier)
+        if not 0 < self.sample_rate <= 1:
+            raise ValueError(f"sample_rate must be in (0, 1], not {self.sample_rate}")
+
+    @classmethod
+    def costing(cls, rho: float, sample_rate: float, order: int) -> Self:
+        """The least noise that costs at most `rho`, by bisection."""
+        enough = 1.001 * Gaussian.costing(rho).noise_multiplier
+        too_little = enough * sample_rate / 2
+        for _ in range(50):
+            middle = math.sqrt(enough * too_little)
+            if cls(middle, sample_rate).rho(order) <= rho:
+                enough = middle
+            else:
+                too_little = middle
+        return cls(enough, sample_rate)
+
+    def rho(self, order: int) -> float:
+        """The binomial sum of Mironov, Talwar and Zhang (2019), exact at a whole order.
+
+        Its excess over 1 is summed directly, which stays accurate when a step costs almost nothing.
+        """
+        k = np.arange(2, order + 1)
+        log_binomial = (
+            -np.log(order + 1)
+            - special.betaln(order - k + 1, k + 1)
+            + special.xlogy(k, self.sample_rate)
+            + special.xlog1py(order - k, -self.sample_rate)
+        )
+        exponent = k * (k - 1) / (2 * self.noise_multiplier**2)
+        log_excess = special.logsumexp(log_binomial + exponent + np.log(-np.expm1(-exponent)))
+        return float(np.logaddexp(0, log_excess)) / (order * (order - 1))
+
+    def sample(self, rows: int, secret: np.random.Generator) -> Ints:
+        """A binomial number of distinct rows is a coin for each, at less cost."""
+        return secret.choice(rows, secret.binomial(rows, self.sample_rate), replace=False)
+
+    def noise(self, size: int, clip: float, secret: np.random.Generator) -> Floats:
+        return secret.normal(0, self.noise_multiplier * clip, size)
+
+
+Mechanism: TypeAlias = Gaussian | Exponential | SubsampledGaussian

@@ -1,0 +1,1 @@
+"""Internal. Workloads of marginals, and reweighting a set of rows to fit their answers."""

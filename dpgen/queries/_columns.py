@@ -1,0 +1,75 @@
+"""What every method learns first: each column's codes, and how common each code is."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dpgen._progress import Report
+from dpgen._types import Floats
+from dpgen.privacy._handle import PrivateCodes, PrivateTable
+from dpgen.privacy._ledger import Allowance
+from dpgen.queries._private_bins import private_bins
+from dpgen.queries._reweighting import nearest_shares
+from dpgen.tables._coding import Bins, Coding
+from dpgen.tables._marginal import Axis, Marginal, Measurement
+from dpgen.tables._schema import Category, Column
+
+# A numeric column is paid for like a category of this many values.
+NUMERIC_CELLS = 40
+
+
+@dataclass(frozen=True)
+class Columns:
+    coding: Coding
+    noisy_rows: int
+    one_way: list[Measurement]
+
+    @cached_property
+    def shares(self) -> list[Floats]:
+        """Each code's share of its column. None is zero, so later evidence can revive any."""
+        return [_shares(measured, self.noisy_rows) for measured in self.one_way]
+
+
+def _shares(measured: Measurement, noisy_rows: int) -> Floats:
+    floor = min(0.1 * measured.sd / noisy_rows, 0.01 / len(measured.counts))
+    shares = np.maximum(nearest_shares(measured.counts / noisy_rows), floor)
+    return shares / shares.sum()
+
+
+def _cells(column: Column) -> int:
+    if isinstance(column, Category):
+        return len(column.values) + column.nullable
+    return min(NUMERIC_CELLS, column.last_tick - column.first_tick + 1 + column.nullable)
+
+
+def measure_columns(
+    table: PrivateTable, noisy_rows: int, allowance: Allowance, report: Report
+) -> tuple[Columns, PrivateCodes]:
+    columns = table.schema.columns
+    # Budgets in proportion to cells^(2/3) make the total L1 error least.
+    need = {name: min(_cells(column), 100) ** (2 / 3) for name, column in columns.items()}
+    parts = {name: allowance.part(need[name] / sum(need.values())) for name in columns}
+
+    bins: dict[str, Bins] = {}
+    binned: dict[str, tuple[Floats, float]] = {}
+    for done, (name, column) in enumerate(columns.items()):
+        report(done, len(columns))
+        if not isinstance(column, Category):
+            bins[name], missing, sd = private_bins(table, name, column, noisy_rows, parts[name])
+            counts = np.add.reduceat(bins[name].mass, bins[name].starts[:-1])
+            # A bin sums several noisy cells.
+            sd *= np.sqrt(len(bins[name].mass) / len(counts))
+            binned[name] = np.r_[counts, [missing] * column.nullable], sd
+
+    coding = Coding(table.schema, bins)
+    codes = table.coded(coding)
+    one_way = []
+    for at, (name, size) in enumerate(zip(columns, coding.sizes, strict=True)):
+        marginal = Marginal((Axis.whole(at, size),))
+        if name in binned:
+            one_way.append(Measurement(marginal, *binned[name]))
+        else:
+            one_way.append(codes.measure(marginal, parts[name]))
+    report(len(columns), len(columns))
+    return Columns(coding, noisy_rows, one_way), codes

@@ -1,0 +1,80 @@
+"""Reweighting a set of rows by exp(Σ θ), so that it fits noisy marginals as far as they deserve.
+
+The weights minimise KL(weights, start) + Σ ‖shares − measured shares‖² / 2λ over the marginals.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import wrightomega
+
+from dpgen._types import Floats
+from dpgen.tables._marginal import CodedRows, Marginal, Measurement
+
+SHRINK = 1.0
+PROJECT = True
+LEAST_SURPRISE = 0.3
+THETA_LIMIT = 7.0
+INVITATION = 1.5
+
+
+@dataclass
+class Potential:
+    """One measured marginal, and its term θ[cell] in a row's log weight."""
+
+    marginal: Marginal
+    target: Floats
+    ridge: float
+    theta: Floats
+
+    @classmethod
+    def of(cls, measured: Measurement, current: Floats, noisy_rows: int) -> Self:
+        """Set λ by empirical Bayes: the less that `current` misses by, beyond noise, the larger.
+
+        True shares are taken to scatter about the current ones as a Dirichlet does.
+        """
+        noise = (measured.sd / noisy_rows) ** 2
+        target = measured.counts / noisy_rows
+        target = target + (1 - target.sum()) * (current + 1 / len(target)) / 2
+        expected = noise * len(target)
+        surprise = max(np.square(target - current).sum() - expected, LEAST_SURPRISE * expected)
+        ridge = SHRINK * noise * max(1 - np.square(current).sum(), 0.01) / surprise
+        if PROJECT:
+            target = nearest_shares(target)
+        return cls(measured.marginal, target, max(ridge, 1e-6), np.zeros(len(target)))
+
+    def step(self, shares: Floats, least_share: float) -> Floats:
+        """Move θ by the δ that solves shares · exp(δ) = target − λ(θ + δ), and return δ."""
+        pull = self.target / self.ridge - self.theta
+        delta = pull - wrightomega(np.log(np.maximum(shares, least_share) / self.ridge) + pull)
+        # Nothing answers a rise in a cell that holds no row, so there θ only invites new rows.
+        ceiling = np.where(shares > 0, THETA_LIMIT, np.maximum(self.theta, INVITATION))
+        delta = np.clip(self.theta + delta, -THETA_LIMIT, ceiling) - self.theta
+        self.theta += delta
+        return delta
+
+
+def refit(rows: CodedRows, weights: Floats, potentials: Sequence[Potential], passes: int) -> Floats:
+    """Iterative scaling, one marginal at a time. Changes each θ, and returns the new weights."""
+    weights = weights.copy()
+    for _ in range(passes):
+        for potential in potentials:
+            cells = rows.cells(potential.marginal).astype(np.intp)
+            shares = np.bincount(cells, weights, potential.marginal.size)
+            factors = np.exp(potential.step(shares, 0.2 / len(rows)))
+            weights *= (factors / (factors @ shares))[cells]
+    return weights
+
+
+def effective_share(weights: Floats) -> float:
+    """Kish's effective number of rows, as a share of all."""
+    return float(weights.sum() ** 2 / np.square(weights).sum() / len(weights))
+
+
+def nearest_shares(noisy: Floats) -> Floats:
+    """The nearest values that are not negative and sum to 1."""
+    descending = np.sort(noisy)[::-1]
+    excess = np.max((np.cumsum(descending) - 1) / np.arange(1, len(noisy) + 1))
+    return np.maximum(noisy - excess, 0)

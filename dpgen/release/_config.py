@@ -1,0 +1,75 @@
+"""A run's options. All are public: they are stored with the run and may be sent to W&B."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import Field
+
+from dpgen._settings import Seed, Settings, read_yaml
+from dpgen._types import PathLike
+
+MAX_ROWS = 20_000_000
+
+Rows = Annotated[int, Field(ge=1, le=MAX_ROWS)]
+Share = Annotated[float, Field(ge=1e-3, le=1e3)]
+Width = Annotated[int, Field(ge=1, le=2048)]
+MethodName: TypeAlias = Literal[
+    "boosted-gan", "dpgan", "dpgan-drs", "pgb", "pgb-drs", "independent"
+]
+
+
+class BudgetConfig(Settings):
+    """Each stage's share, relative to the others'. One left out keeps the method's default."""
+
+    count: Share | None = None
+    columns: Share | None = None
+    gan: Share | None = None
+    boosting: Share | None = None
+    marginals: Share | None = None
+    rejection: Share | None = None
+
+
+class GanConfig(Settings):
+    steps: Annotated[int, Field(ge=1, le=999_999)] = 2_000
+    batch_size: Annotated[int, Field(ge=1, le=16_384)] = 512
+    checkpoints: Annotated[int, Field(ge=1, le=1_000)] = 50
+    generator_width: Width = 64
+    discriminator_width: Width = 32
+
+
+class BoostingConfig(Settings):
+    pool_rows: Annotated[int, Field(ge=1_000, le=5_000_000)] | None = None
+    rounds: Annotated[int, Field(ge=1, le=100_000)] = 400
+    learning_rate: Annotated[float, Field(gt=0, le=10)] = 0.01
+
+
+class MarginalsConfig(Settings):
+    rounds: Annotated[int, Field(ge=1, le=1_000)] | None = None
+
+
+class Config(Settings):
+    method: MethodName = "boosted-gan"
+    epsilon: Annotated[float, Field(gt=0, le=1e6)] | None = None
+    delta: Annotated[float, Field(gt=0, lt=1)] = 1e-5
+    rows: Rows | None = None
+    seed: Seed | None = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    wandb: Literal["off", "offline", "online"] = "off"
+    budget: BudgetConfig = BudgetConfig()
+    gan: GanConfig = GanConfig()
+    boosting: BoostingConfig = BoostingConfig()
+    marginals: MarginalsConfig = MarginalsConfig()
+
+
+ConfigSource: TypeAlias = PathLike | Mapping[str, Any]
+
+
+def load_config(source: ConfigSource | None, options: Mapping[str, Any]) -> Config:
+    """A config file's entries, under the options that were given directly."""
+    if source is None or isinstance(source, Mapping):
+        base = Config.parse(source or {}, "config")
+    else:
+        base = Config.parse(read_yaml(Path(source)) or {}, str(source))
+    given = {name: value for name, value in options.items() if value is not None}
+    return Config.from_options(base.model_dump() | given)

@@ -1,0 +1,61 @@
+"""The table of methods: each one's stages, and their default shares of the budget."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from dpgen.boosting._pool import Pool
+from dpgen.boosting._rejection import reject
+from dpgen.release._config import MethodName
+from dpgen.release._stages import Stages
+from dpgen.tables._one_hot import realness
+
+
+@dataclass(frozen=True)
+class Method:
+    build: Callable[[Stages], Pool]
+    shares: Mapping[str, float]
+
+
+def boosted_gan(stages: Stages) -> Pool:
+    pool, _ = stages.boost(stages.train_gan())
+    return stages.reject_afresh(*stages.fit_marginals(pool))
+
+
+def dpgan(stages: Stages) -> Pool:
+    return stages.draw_pool(stages.train_gan()[-1:])
+
+
+def dpgan_drs(stages: Stages) -> Pool:
+    last = stages.train_gan()[-1]
+    pool = stages.draw_pool([last])
+    return reject(pool, realness([last.discriminator], pool.codes, pool.sizes)[0])
+
+
+def pgb(stages: Stages) -> Pool:
+    pool, _ = stages.boost(stages.train_gan())
+    return pool
+
+
+def pgb_drs(stages: Stages) -> Pool:
+    return reject(*stages.boost(stages.train_gan()))
+
+
+_GAN_SHARES = {"count": 0.01, "columns": 0.19, "gan": 0.8}
+_PGB_SHARES = {"count": 0.01, "columns": 0.19, "gan": 0.7, "boosting": 0.1}
+_BOOSTED_SHARES = {
+    "count": 0.01,
+    "columns": 0.19,
+    "gan": 0.15,
+    "boosting": 0.01,
+    "marginals": 0.63,
+    "rejection": 0.01,
+}
+
+METHODS: Mapping[MethodName, Method] = {
+    "boosted-gan": Method(boosted_gan, _BOOSTED_SHARES),
+    "dpgan": Method(dpgan, _GAN_SHARES),
+    "dpgan-drs": Method(dpgan_drs, _GAN_SHARES),
+    "pgb": Method(pgb, _PGB_SHARES),
+    "pgb-drs": Method(pgb_drs, _PGB_SHARES),
+    "independent": Method(Stages.independent_pool, {"count": 0.01, "columns": 0.99}),
+}

@@ -1,0 +1,127 @@
+"""The stages that methods are built from. Each spends its own share of the budget."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from dpgen._progress import Progress, Report, Watcher
+from dpgen._types import Floats
+from dpgen.boosting._marginal_rounds import default_rounds, marginal_rounds, refitted
+from dpgen.boosting._pool import Pool
+from dpgen.boosting._post_gan import post_gan_boosting
+from dpgen.boosting._rejection import reject, train_against
+from dpgen.gan._checkpoints import Checkpoint
+from dpgen.gan._dpgan import DPGAN, fit
+from dpgen.gan._networks import Architecture, new_pair, torch_rng
+from dpgen.privacy._handle import PrivateCodes
+from dpgen.privacy._ledger import Allowance, Ledger
+from dpgen.queries._columns import Columns
+from dpgen.queries._reweighting import Potential
+from dpgen.release._config import Config
+from dpgen.tables._one_hot import realness
+
+log = logging.getLogger(__name__)
+
+LATENT_SIZE = 32
+# Early generators are still close to independent columns, and would only dilute the pool.
+BURN_IN = 0.25
+REJECTION_STEPS = 200
+POOL_ROWS = (100_000, 500_000)
+
+
+@dataclass(frozen=True)
+class Budget:
+    ledger: Ledger
+    shares: Mapping[str, float]
+    watch: Watcher
+
+    def stage(self, name: str) -> tuple[Allowance, Report]:
+        def report(done: int, total: int, /, **values: float) -> None:
+            self.watch(Progress(name, done, total, self.ledger.epsilon_so_far, values))
+
+        report(0, 1)
+        share = self.shares[name] / sum(self.shares.values())
+        return Allowance(name, self.ledger.rho * share), report
+
+
+@dataclass(frozen=True)
+class Stages:
+    config: Config
+    budget: Budget
+    columns: Columns
+    private: PrivateCodes
+    device: torch.device
+    rng: np.random.Generator
+    save: Callable[[Checkpoint], None]
+
+    @property
+    def architecture(self) -> Architecture:
+        gan = self.config.gan
+        sizes = self.columns.coding.sizes
+        return Architecture(sizes, LATENT_SIZE, gan.generator_width, gan.discriminator_width)
+
+    @property
+    def pool_rows(self) -> int:
+        default = int(np.clip(4 * self.columns.noisy_rows, *POOL_ROWS))
+        return self.config.boosting.pool_rows or default
+
+    def independent_pool(self) -> Pool:
+        blocks = [shares[None] for shares in self.columns.shares]
+        return Pool.of_mixture(blocks, self.pool_rows, self.rng)
+
+    def train_gan(self) -> list[Checkpoint]:
+        allowance, report = self.budget.stage("gan")
+        config = self.config.gan
+        plan = self.private.plan_steps(
+            allowance, config.steps, config.batch_size, self.columns.noisy_rows
+        )
+        pair = new_pair(self.architecture, self.columns.shares, self.rng)
+        kept_steps = set(np.linspace(plan.steps, BURN_IN * plan.steps, config.checkpoints).round())
+        checkpoints = []
+
+        def keep(step: int) -> None:
+            if step in kept_steps:
+                checkpoints.append(Checkpoint.snapshot(step, *pair))
+                self.save(checkpoints[-1])
+
+        gan = DPGAN(*pair, self.private, plan, torch_rng(self.rng, self.device))
+        fit(gan, self.device, keep, report)
+        return checkpoints
+
+    def draw_pool(self, checkpoints: Sequence[Checkpoint]) -> Pool:
+        generators = [checkpoint.generator for checkpoint in checkpoints]
+        return Pool.of_generators(generators, self.columns.coding.sizes, self.pool_rows, self.rng)
+
+    def boost(self, checkpoints: Sequence[Checkpoint]) -> tuple[Pool, Floats]:
+        allowance, report = self.budget.stage("boosting")
+        return post_gan_boosting(
+            self.draw_pool(checkpoints),
+            [checkpoint.discriminator for checkpoint in checkpoints],
+            self.private,
+            self.columns.noisy_rows,
+            allowance,
+            self.config.boosting.rounds,
+            self.config.boosting.learning_rate,
+            report,
+        )
+
+    def fit_marginals(self, pool: Pool) -> tuple[Pool, list[Potential]]:
+        allowance, report = self.budget.stage("marginals")
+        rounds = self.config.marginals.rounds or default_rounds(self.columns, allowance)
+        return marginal_rounds(
+            pool, self.columns, self.private, allowance, rounds, self.rng, report
+        )
+
+    def reject_afresh(self, pool: Pool, potentials: Sequence[Potential]) -> Pool:
+        """The GAN's discriminators never met this mixture, so a new one judges it."""
+        allowance, report = self.budget.stage("rejection")
+        plan = self.private.plan_steps(
+            allowance, REJECTION_STEPS, self.config.gan.batch_size, self.columns.noisy_rows
+        )
+        _, critic = new_pair(self.architecture, self.columns.shares, self.rng)
+        train_against(pool, critic.to(self.device), self.private, plan, self.rng, report)
+        # Refitting leaves the critic only what the marginals did not measure.
+        return refitted(reject(pool, realness([critic], pool.codes, pool.sizes)[0]), potentials)

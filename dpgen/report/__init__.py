@@ -1,0 +1,1 @@
+"""Internal. Plots, and tracking in Weights & Biases."""

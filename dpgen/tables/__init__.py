@@ -1,0 +1,1 @@
+"""Internal. The schema, reading and writing tables, bins and codes."""

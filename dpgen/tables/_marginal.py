@@ -1,0 +1,74 @@
+"""Marginals: the count of rows in each combination of a few columns' codes."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from dpgen._types import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """A column at some resolution: code c counts towards the group `groups[c]`."""
+
+    column: int
+    groups: Ints
+
+    @classmethod
+    def whole(cls, column: int, size: int) -> Self:
+        return cls(column, np.arange(size))
+
+    @cached_property
+    def size(self) -> int:
+        return int(self.groups.max()) + 1
+
+
+@dataclass(frozen=True)
+class Marginal:
+    axes: tuple[Axis, ...]
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.size for axis in self.axes)
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A marginal's noisy counts, flattened, and the sd of the noise on each."""
+
+    marginal: Marginal
+    counts: Floats
+    sd: float
+
+
+class CodedRows:
+    """Rows of codes, ready to be counted. Every row falls in exactly one cell of a marginal."""
+
+    def __init__(self, codes: Ints) -> None:
+        self.codes = codes
+        self._grouped: dict[Axis, Ints] = {}
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def groups(self, axis: Axis) -> Ints:
+        if axis not in self._grouped:
+            self._grouped[axis] = axis.groups.astype(self.codes.dtype)[self.codes[:, axis.column]]
+        return self._grouped[axis]
+
+    def cells(self, marginal: Marginal) -> Ints:
+        cells = np.zeros(len(self), dtype=np.int32)
+        for axis in marginal.axes:
+            cells *= axis.size
+            cells += self.groups(axis)
+        return cells
+
+    def counts(self, marginal: Marginal, weights: Floats | None = None) -> Floats:
+        return np.bincount(self.cells(marginal), weights, marginal.size).astype(float)

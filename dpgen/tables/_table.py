@@ -1,0 +1,85 @@
+"""A table in memory, and the DataFrames and CSV files made from it."""
+
+import csv
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from dpgen._errors import quote
+from dpgen._files import atomic
+from dpgen._types import Bools, Floats, Ints, PathLike
+from dpgen.tables._schema import Category, Column, Schema
+
+log = logging.getLogger(__name__)
+
+TableSource: TypeAlias = PathLike | pd.DataFrame
+
+WRITE_CHUNK_ROWS = 50_000
+_FORMULA = re.compile(r"\s*[=+\-@].")
+
+
+@dataclass(frozen=True, repr=False)
+class Table:
+    """`values[row, column]` is a number, a category's position, or NaN where it is missing."""
+
+    schema: Schema
+    values: Floats
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def column(self, name: str) -> Floats:
+        return self.values[:, list(self.schema.columns).index(name)]
+
+    def take(self, rows: Ints | Bools | slice) -> Self:
+        return type(self)(self.schema, self.values[rows])
+
+    def to_frame(self) -> pd.DataFrame:
+        columns = self.schema.columns.items()
+        return pd.DataFrame({name: _typed(self.column(name), column) for name, column in columns})
+
+    def write_csv(self, path: Path) -> None:
+        """Write the schema's spellings, with an empty cell for a missing value."""
+        _warn_of_formulas(self.schema, path)
+        columns = self.schema.columns.items()
+        with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(self.schema.columns)
+            for start in range(0, len(self), WRITE_CHUNK_ROWS):
+                chunk = self.take(slice(start, start + WRITE_CHUNK_ROWS))
+                texts = [_spelt(chunk.column(name), column) for name, column in columns]
+                writer.writerows(zip(*texts, strict=True))
+
+
+def _typed(values: Floats, column: Column) -> pd.Series:
+    if isinstance(column, Category):
+        codes = np.nan_to_num(values, nan=-1).astype(int)
+        return pd.Series(pd.Categorical.from_codes(codes, pd.Index(column.values)))
+    if column.type == "integer":
+        return pd.Series(values).astype("Int64" if column.nullable else "int64")
+    return pd.Series(values)
+
+
+def _spelt(values: Floats, column: Column) -> list[str]:
+    codes, distinct = pd.factorize(values)
+    if isinstance(column, Category):
+        texts = [column.values[int(value)] for value in distinct]
+    else:
+        spec = f"z.{column.places}f"
+        texts = [format(value, spec) for value in distinct]
+    return np.array([*texts, ""], dtype=object)[codes].tolist()
+
+
+def _warn_of_formulas(schema: Schema, path: Path) -> None:
+    for name, column in schema.columns.items():
+        texts = [name, *(column.values if isinstance(column, Category) else ())]
+        if formula := next(filter(_FORMULA.match, texts), None):
+            log.warning(
+                f"{path}: a spreadsheet would run {quote(formula)} in column {quote(name)} as a "
+                "formula. Import the column as text."
+            )
