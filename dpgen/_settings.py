@@ -58,6 +58,10 @@ def _first_problem(error: pydantic.ValidationError) -> tuple[str, str]:
         return entry, "should be a mapping of 'name: value' entries."
     if first["type"] == "tuple_type":
         return entry, "should be a list, such as [a, b]."
+    if first["type"] == "literal_error" and isinstance(first["input"], str):
+        expected = first["ctx"]["expected"]
+        hint = suggest(first["input"], expected.split("'")[1::2]) or f" Choose {expected}."
+        return entry, f"unknown value {quote(first['input'])}.{hint}"
     problem = first["msg"].removeprefix("Input ").partition(", unable to")[0]
     if isinstance(first["input"], str | int | float):
         problem += f", not {quote(first['input'])}"

@@ -54,11 +54,12 @@ def train(
     @contextmanager
     def watching(resolved: Config) -> Iterator[Watcher]:
         with ExitStack() as stack:
-            watchers = [stack.enter_context(progress_bar(progress))]
+            watchers = []
             if resolved.wandb != "off":
                 public = resolved.model_dump(exclude_none=True)
                 public["private"] = insecure_noise_seed is None
                 watchers.append(stack.enter_context(tracking(resolved.wandb, public)))
+            watchers.append(stack.enter_context(progress_bar(progress)))
 
             def watch(event: Progress) -> None:
                 for watcher in watchers:

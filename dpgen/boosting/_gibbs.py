@@ -12,7 +12,7 @@ from dpgen.queries._reweighting import Potential
 from dpgen.tables._marginal import CodedRows, Marginal
 
 # Below 1, so that a generator's misplaced confidence does not keep rows from moving.
-GENERATOR_POWER = 0.7
+GENERATOR_POWER = 0.5
 
 
 def gibbs_sweep(pool: Pool, potentials: Sequence[Potential], rng: np.random.Generator) -> Pool:

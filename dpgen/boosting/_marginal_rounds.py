@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dpgen._progress import Report
-from dpgen._types import Floats
+from dpgen._types import Floats, Ints
 from dpgen.boosting._gibbs import gibbs_sweep
 from dpgen.boosting._pool import Pool
 from dpgen.privacy._handle import PrivateCodes
@@ -18,15 +18,16 @@ from dpgen.tables._marginal import CodedRows, Marginal
 from dpgen.tables._schema import Schema
 
 SELECTION_SHARE = 0.15
-WORKING_ROWS = 40_000
+WORKING_ROWS = 40_000  # enough to choose marginals by; the pool regrows for the last sweeps
 CANDIDATES_A_ROUND = 1_200
-SIGNAL_PER_ROUND = 35
+SMALL_SET_ODDS = 8  # triples far outnumber pairs, and would crowd them out of a round's offer
+SIGNAL_PER_ROUND = 30  # rows for each sd of noise, were the whole budget spent on one count
 MOST_ROUNDS_A_COLUMN = 3
 MOST_ROUNDS = 150
-OFF_TARGET_WEIGHT = 0.7
+OFF_TARGET_WEIGHT = 0.75
 ARITY_WEIGHTS = (0.5, 0.85, 1.0)
-DISCOUNT = 1.0
-COLLAPSED = 0.6
+DISCOUNT = 0.5  # of AIM's expected noise, as the refit shrinks much of that noise away
+COLLAPSED = 0.6  # the effective share of rows under which the pool is renewed
 PASSES = 3
 SETTLING_SWEEPS = 3
 
@@ -65,7 +66,7 @@ def marginal_rounds(
     pool = _fit(pool, potentials, rng)
 
     for done in range(1, rounds + 1):
-        offered = _offer(weights, rng, candidates)
+        offered = _offer(candidates, weights, rng)
         marginals = [candidates[at] for at in offered]
         rows = CodedRows(pool.codes)
         estimates = [noisy_rows * rows.counts(marginal, pool.weights) for marginal in marginals]
@@ -96,11 +97,11 @@ def _fit(pool: Pool, potentials: Sequence[Potential], rng: np.random.Generator) 
     return pool
 
 
-def _offer(weights: Floats, rng: np.random.Generator, candidates: Sequence[Marginal]):
+def _offer(candidates: Sequence[Marginal], weights: Floats, rng: np.random.Generator) -> Ints:
     """A round's candidates: all, or a sample that leans to important and to small column sets."""
     if len(candidates) <= CANDIDATES_A_ROUND:
         return np.arange(len(candidates))
-    chances = weights**4 * np.array([1 if len(m.axes) == 3 else 8 for m in candidates])
+    chances = weights**4 * np.where([len(m.axes) < 3 for m in candidates], SMALL_SET_ODDS, 1)
     return rng.choice(len(candidates), CANDIDATES_A_ROUND, replace=False, p=chances / chances.sum())
 
 

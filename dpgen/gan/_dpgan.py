@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import lightning
 import torch
-from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from torch import nn
 
 from dpgen._progress import Report

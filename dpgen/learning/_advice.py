@@ -8,7 +8,8 @@ import numpy as np
 from dpgen._types import Floats
 from dpgen.learning._scores import Estimate
 
-FOLDS = 5
+# More folds would share most of their rows, and so their picks, and shorten the interval falsely.
+FOLDS = 2
 Z_95 = 1.96
 
 

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-import torch
-from pyro.ops.stats import effective_sample_size, split_gelman_rubin
+from pyro.ops.stats import autocovariance, split_gelman_rubin
 from torch import Tensor
 
 MOST_R_HAT = 1.05
@@ -35,9 +34,7 @@ class Draws:
         r_hat = split_gelman_rubin(chains, chain_dim=1, sample_dim=2).amax(dim=-1)
         coefficients = chains.flatten(1, 2)
         total = coefficients.shape[1]
-        effective = effective_sample_size(chains, chain_dim=1, sample_dim=2)
-        # Chains that alternate about the mean beat independent draws, and can turn this negative.
-        effective = torch.where(effective < 0, total, effective).clamp(max=total).amin(dim=-1)
+        effective = total / _autocorrelation_time(chains).amax(dim=-1).clamp(min=1)
         converged = (
             (r_hat <= MOST_R_HAT)
             & (effective >= LEAST_EFFECTIVE_DRAWS)
@@ -45,3 +42,12 @@ class Draws:
         )
         diagnostics = {"r_hat": r_hat, "effective_draws": effective, "divergences": divergences}
         return cls(coefficients, diagnostics, converged)
+
+
+def _autocorrelation_time(chains: Tensor) -> Tensor:
+    """By Geyer's monotone sequence. Pyro's own needs memory that is quadratic in the draws."""
+    covariances = autocovariance(chains, dim=2).mean(dim=1)
+    between = chains.mean(dim=2).var(dim=1, keepdim=True)
+    correlations = (covariances + between) / (covariances[:, :1] + between)
+    pairs = correlations.unfold(1, 2, 2).sum(dim=-1).clamp(min=0)
+    return 2 * pairs.cummin(dim=1).values.sum(dim=1) - 1

@@ -14,13 +14,14 @@ from dpgen.tables._schema import Number
 
 MOST_CELLS = 128
 ALWAYS_EXACT_TICKS = 24
-SDS_PER_CELL = 5.0
-DEEP_SIGNAL = 200
+SDS_PER_CELL = 5.0  # cells are cut to hold this many sds of noise
+# Each level's share of the column's budget. A third level pays only above this many rows an sd.
 LEVELS_SHALLOW = (0.35, 0.65)
 LEVELS_DEEP = (0.2, 0.3, 0.5)
+DEEP_SIGNAL = 200
 VALUE_WEIGHT = 0.1
 MOST_BINS = 20
-LEAST_BIN_SDS = 2.0
+LEAST_BIN_SDS = 2.0  # a lighter bin could be noise alone
 
 
 def private_bins(
@@ -55,14 +56,12 @@ def private_bins(
 def _warp(ticks: Ints | Floats, column: Number) -> Floats:
     """A scale from 0 to 1, half even and half logarithmic, as data often crowd towards zero."""
     bounds = np.array([column.first_tick, column.last_tick + 1])
-    unit = max(10.0, 1e-4 * np.abs(bounds).max())
-    # Past this the range is so far from zero that the logarithm is straight, and imprecise.
-    crowding = 0.5 if np.ptp(bounds) > 1e-3 * np.abs(bounds).max() else 0.0
     even = (ticks - bounds[0]) / np.ptp(bounds)
-    if not crowding:
-        return even
+    if np.ptp(bounds) <= 1e-3 * np.abs(bounds).max():
+        return even  # so far from zero, the logarithm is straight, and imprecise
+    unit = max(10.0, 1e-4 * np.abs(bounds).max())
     low, high = np.arcsinh(bounds / unit)
-    return (1 - crowding) * even + crowding * (np.arcsinh(ticks / unit) - low) / (high - low)
+    return (even + (np.arcsinh(ticks / unit) - low) / (high - low)) / 2
 
 
 def _first_grid(column: Number, cells: int) -> Ints:

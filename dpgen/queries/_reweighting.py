@@ -13,11 +13,11 @@ from scipy.special import wrightomega
 from dpgen._types import Floats
 from dpgen.tables._marginal import CodedRows, Marginal, Measurement
 
-SHRINK = 1.0
-PROJECT = True
-LEAST_SURPRISE = 0.3
+SHRINK = 0.6  # under 1, as overlapping marginals share their evidence
+LEAST_SURPRISE = 0.3  # as a share of the noise's variance
+# Terms that cancel on the pool's rows need not cancel on the new rows of a Gibbs sweep.
 THETA_LIMIT = 7.0
-INVITATION = 1.5
+INVITATION = 1.5  # the most that θ rises to in a cell with no row
 
 
 @dataclass
@@ -36,21 +36,23 @@ class Potential:
         True shares are taken to scatter about the current ones as a Dirichlet does.
         """
         noise = (measured.sd / noisy_rows) ** 2
-        target = measured.counts / noisy_rows
-        target = target + (1 - target.sum()) * (current + 1 / len(target)) / 2
-        expected = noise * len(target)
-        surprise = max(np.square(target - current).sum() - expected, LEAST_SURPRISE * expected)
+        noisy = measured.counts / noisy_rows
+        # The total is off through noise, which is even, and through the noisy count, which is not.
+        noisy = noisy + (1 - noisy.sum()) * (current + 1 / len(noisy)) / 2
+        expected = noise * len(noisy)
+        surprise = max(np.square(noisy - current).sum() - expected, LEAST_SURPRISE * expected)
         ridge = SHRINK * noise * max(1 - np.square(current).sum(), 0.01) / surprise
-        if PROJECT:
-            target = nearest_shares(target)
-        return cls(measured.marginal, target, max(ridge, 1e-6), np.zeros(len(target)))
+        return cls(measured.marginal, nearest_shares(noisy), max(ridge, 1e-6), np.zeros(len(noisy)))
 
     def step(self, shares: Floats, least_share: float) -> Floats:
         """Move θ by the δ that solves shares · exp(δ) = target − λ(θ + δ), and return δ."""
-        pull = self.target / self.ridge - self.theta
+        filled = shares > 0
+        # What the target puts in empty cells cannot be met, and must not drag the others down.
+        reachable = self.target + shares * self.target[~filled].sum()
+        pull = reachable / self.ridge - self.theta
         delta = pull - wrightomega(np.log(np.maximum(shares, least_share) / self.ridge) + pull)
         # Nothing answers a rise in a cell that holds no row, so there θ only invites new rows.
-        ceiling = np.where(shares > 0, THETA_LIMIT, np.maximum(self.theta, INVITATION))
+        ceiling = np.where(filled, THETA_LIMIT, np.maximum(self.theta, INVITATION))
         delta = np.clip(self.theta + delta, -THETA_LIMIT, ceiling) - self.theta
         self.theta += delta
         return delta
@@ -62,7 +64,7 @@ def refit(rows: CodedRows, weights: Floats, potentials: Sequence[Potential], pas
     for _ in range(passes):
         for potential in potentials:
             cells = rows.cells(potential.marginal).astype(np.intp)
-            shares = np.bincount(cells, weights, potential.marginal.size)
+            shares = np.bincount(cells, weights, potential.marginal.size).astype(float)
             factors = np.exp(potential.step(shares, 0.2 / len(rows)))
             weights *= (factors / (factors @ shares))[cells]
     return weights

@@ -1,6 +1,5 @@
 """The stages that methods are built from. Each spends its own share of the budget."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -22,8 +21,6 @@ from dpgen.queries._columns import Columns
 from dpgen.queries._reweighting import Potential
 from dpgen.release._config import Config
 from dpgen.tables._one_hot import realness
-
-log = logging.getLogger(__name__)
 
 LATENT_SIZE = 32
 # Early generators are still close to independent columns, and would only dilute the pool.

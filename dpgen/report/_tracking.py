@@ -2,23 +2,18 @@
 
 import logging
 import os
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from dpgen._errors import OptionError
 from dpgen._progress import Progress, Watcher
-
-if TYPE_CHECKING:
-    import wandb
 
 log = logging.getLogger(__name__)
 
 PROJECT = "dpgen"
 TRACKED = frozenset({"noisy_rows", "generator_loss", "discriminator", "noisy_error"})
 POINTS_A_STAGE = 100
-WAIT_SECONDS = 30
+PATIENCE: dict[str, Any] = {"init_timeout": 30, "login_timeout": 60, "finish_timeout": 60}
 
 # By default W&B would send the console, the arguments, the host, the code and system metrics,
 # and memory use follows the true number of rows.
@@ -45,43 +40,49 @@ ENVIRONMENT = {"WANDB_ERROR_REPORTING": "false", "WANDB_DOCKER": "unknown"}
 
 @contextmanager
 def tracking(mode: Literal["offline", "online"], config: Mapping[str, Any]) -> Iterator[Watcher]:
-    os.environ.update(ENVIRONMENT)
-    run = _start(mode, config)
-    start = time.time()
+    """A watcher whose points go to W&B when the run ends.
+
+    W&B stamps each point to the nanosecond, and how long a step takes depends on the rows.
+    """
+    points: list[dict[str, Any]] = []
 
     def watch(progress: Progress) -> None:
         stride = max(1, progress.total // POINTS_A_STAGE)
-        if not progress.done or (progress.done % stride and progress.done < progress.total):
-            return
-        values = {name: progress.values[name] for name in TRACKED & progress.values.keys()}
-        point = {f"{progress.stage}/{name}": value for name, value in values.items()}
-        # How long a step takes depends on the rows, so times are rounded down to whole minutes.
-        elapsed = (time.time() - start) // 60 * 60
-        clock = {"_timestamp": start + elapsed, "_runtime": elapsed}
-        run.log({"stage": progress.stage, "epsilon": progress.epsilon, **point, **clock})
+        if progress.done and (progress.done % stride == 0 or progress.done == progress.total):
+            names = TRACKED & progress.values.keys()
+            values = {f"{progress.stage}/{name}": progress.values[name] for name in names}
+            points.append({"stage": progress.stage, "epsilon": progress.epsilon, **values})
 
     exit_code = 1
     try:
         yield watch
         exit_code = 0
     finally:
-        # Not as a context manager, which would print and record an error's trace.
-        run.finish(exit_code)
+        _send(mode, config, points, exit_code)
 
 
-def _start(mode: Literal["offline", "online"], config: Mapping[str, Any]) -> "wandb.Run":
+def _send(
+    mode: Literal["offline", "online"],
+    config: Mapping[str, Any],
+    points: Sequence[dict[str, Any]],
+    exit_code: int,
+) -> None:
+    os.environ.update(ENVIRONMENT)
     import wandb
 
     try:
-        return wandb.init(
+        run = wandb.init(
             project=os.environ.get("WANDB_PROJECT", PROJECT),
             mode=mode,
             config=dict(config),
             reinit="create_new",
-            settings=wandb.Settings(init_timeout=WAIT_SECONDS, **CAPTURE_OFF),
+            settings=wandb.Settings(**CAPTURE_OFF, **PATIENCE),
         )
-    except wandb.Error as error:
-        if mode == "offline":
-            raise OptionError("wandb", f"could not start: {error}") from None
-        log.warning(f"W&B is not available ({error}). Tracking offline; upload with `wandb sync`.")
-        return _start("offline", config)
+        for point in points:
+            run.log(point)
+        run.finish(exit_code)
+    except Exception as error:  # The budget is spent, so no fault of W&B's may fail the run.
+        log.warning(f"W&B could not track {mode}: {error}")
+        if mode == "online":
+            log.warning("Tracking offline instead. Upload it later with `wandb sync`.")
+            _send("offline", config, points, exit_code)

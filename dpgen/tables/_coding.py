@@ -34,6 +34,14 @@ class Bins:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
+    def cover(self, column: Number) -> bool:
+        """Whether the cells tile the column's range, and the bins tile the cells."""
+        ends = self.edges[0], self.edges[-1], self.starts[0], self.starts[-1], len(self.edges)
+        cells = len(self.mass)
+        return ends == (column.first_tick, column.last_tick + 1, 0, cells, cells + 1) and all(
+            (steps > 0).all() for steps in (np.diff(self.edges), np.diff(self.starts), self.mass)
+        )
+
     def quantiles(self, bins: Ints, levels: Floats) -> Ints:
         """The tick at each level, from 0 to 1, of the histogram within each bin."""
         cumulative = np.r_[0, np.cumsum(self.mass)]
@@ -49,6 +57,11 @@ class Bins:
 class Coding:
     schema: Schema
     bins: Mapping[str, Bins]
+
+    def __post_init__(self) -> None:
+        for name, column in self.schema.columns.items():
+            if isinstance(column, Number) and not self.bins[name].cover(column):
+                raise ValueError(f"the bins of {name!r} do not cover its range")
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:

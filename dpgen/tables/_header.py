@@ -13,7 +13,7 @@ SEARCHED_LINES = 50
 
 @dataclass(frozen=True)
 class Header:
-    line: int
+    line: int  # its last, as a quoted name may wrap
     separator: str
     names: list[str]
 
@@ -22,16 +22,18 @@ def find_header(lines: Sequence[str], schema: Schema) -> Header:
     """The best header among a file's first lines, which may still lack a column."""
     wanted = set(map(fold, schema.columns))
     candidates = [
-        Header(number, separator, split_line(line, separator))
-        for number, line in enumerate(lines, start=1)
+        _header_from(lines, start, separator)
+        for start in range(len(lines))
         for separator in SEPARATORS
     ]
     # Of equal candidates, max keeps the first: no later row can take the header's place.
     return max(candidates, key=lambda header: len(wanted & set(map(fold, header.names))))
 
 
-def split_line(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+def _header_from(lines: Sequence[str], start: int, separator: str) -> Header:
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+    names = next(reader)
+    return Header(start + reader.line_num, separator, names)
 
 
 def locate_columns(names: Sequence[str], schema: Schema, origin: str) -> dict[str, int]:

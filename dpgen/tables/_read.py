@@ -47,7 +47,7 @@ def read_table(source: TableSource, schema: Schema, dialect: Dialect, role: str 
 def read_tables(
     schema: Schema, dialect: Dialect, sources: Mapping[str, TableSource | None]
 ) -> dict[str, Table]:
-    """The tables that were given, by role. Beside real rows, synthetic ones are as dpgen wrote them."""
+    """The tables that were given, by role. Beside real rows, synthetic ones are in UTF-8."""
     given = {role: source for role, source in sources.items() if source is not None}
     dialects = {"synthetic": Dialect()} if len(given) > 1 else {}
     return {

@@ -23,9 +23,14 @@ MAX_DECIMALS = 15
 MAX_DIGITS = 15  # whole numbers of this length are exact in a float
 DEFAULT_DIGITS = 6
 
-Text = Annotated[
-    str, pydantic.BeforeValidator(lambda v: str(v) if isinstance(v, int | float) else v)
-]
+
+def _as_text(value: object) -> object:
+    if isinstance(value, str) and "\r" in value:
+        raise ValueError("a carriage return would split a row. Write a space: it matches one.")
+    return str(value) if isinstance(value, int | float | np.number) else value
+
+
+Text = Annotated[str, pydantic.BeforeValidator(_as_text)]
 
 
 def fold(text: str) -> str:
