@@ -1,0 +1,49 @@
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import dpgen
+from tests.support import SCHEMA, SHARED, needs_shared, patients
+
+
+def test_marginal_errors_of_a_broken_link():
+    schema = {"columns": {name: {"type": "category", "values": [0, 1]} for name in "ab"}}
+    real = pd.DataFrame({"a": [0, 1], "b": [0, 1]})
+    result = dpgen.utility(pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1]}), schema, data=real)
+    assert result.marginals.to_numpy().tolist() == [[1, "a", 0], [1, "b", 0], [2, "a × b", 0.5]]
+    assert result.prediction is None
+
+
+def test_prediction_tells_good_rows_from_rows_of_one_class():
+    def aurocs(synthetic):
+        scores = dpgen.utility(synthetic, SCHEMA, data=patients(500), test=patients(500, 1))
+        return scores.prediction.groupby("trained_on")["auroc"].min()
+
+    assert (aurocs(patients(500, 2)) > 0.75).all()
+    assert aurocs(patients(500, 2).assign(ill="no"))["synthetic"] == 0.5
+
+
+def test_results_from_real_rows_are_marked_and_kept_out_of_a_run(train, tmp_path):
+    run = train(method="independent")
+    dpgen.utility(run.synthetic, SCHEMA, data=patients(500), out=tmp_path / "scores")
+    assert "not differentially private" in (tmp_path / "scores/NOT_PRIVATE.txt").read_text()
+    for out, message in [(run.path / "a/b", "in a run folder"), (tmp_path / "scores", "exists")]:
+        with pytest.raises(dpgen.InputError, match=message):
+            dpgen.utility(run.synthetic, SCHEMA, data=patients(500), out=out)
+    assert not (run.path / "a").exists()
+
+
+@needs_shared
+def test_the_scores_agree_with_the_independent_referee():
+    folder = SHARED / "data/titanic"
+    other = folder / "test.csv"
+    command = [sys.executable, SHARED / "tools/referee.py", folder, other]
+    expected = json.loads(subprocess.check_output(command))
+    result = dpgen.utility(other, folder / "schema.yaml", data=folder / "train.csv", test=other)
+    errors = result.marginals.groupby("ways")["error"].mean().tolist()
+    assert errors == pytest.approx([expected[f"tvd{ways}"] for ways in (1, 2, 3)], abs=1e-4)
+    aurocs = result.prediction.query("trained_on == 'synthetic'")["auroc"].tolist()
+    assert aurocs == pytest.approx([expected["auc_logit"], expected["auc_gbm"]], abs=0.01)

@@ -1,0 +1,196 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from opacus.validators.errors import UnsupportedModuleError
+from torch import nn
+from torch.nn.utils import parameters_to_vector
+
+from dpgen._progress import silent
+from dpgen.gan import _dpgan
+from dpgen.gan._networks import Architecture, new_pair
+from dpgen.privacy._discriminators import StepPlan
+from dpgen.privacy._ledger import Allowance, BudgetExceededError
+from dpgen.privacy._mechanisms import SubsampledGaussian
+from dpgen.tables._one_hot import one_hot
+from tests.support import curator, handle, spends
+
+CPU = torch.device("cpu")
+SIZES = (3, 4)
+ROWS = [[0, 1], [1, 3], [0, 0], [1, 1]]
+ODD_ROW = [2, 2]
+FAKES = one_hot(np.array([[0, 3], [1, 0]]), SIZES, CPU)
+
+
+class Stretched(nn.Module):
+    """A discriminator with a factor on its output, and one on the odd row's input."""
+
+    def __init__(self, inner, output=1.0, odd_input=1.0):
+        super().__init__()
+        self.inner, self.output, self.odd_input = inner, output, odd_input
+
+    @property
+    def centre(self):
+        return self.inner.centre
+
+    def forward(self, rows):
+        rows = torch.where(rows[:, 2:3] > 0, rows * self.odd_input, rows)
+        return self.output * self.inner(rows)
+
+
+def pair(width=16, **factors):
+    # The generator all but never draws the odd row.
+    shares = [np.array([0.5, 0.5, 1e-12]), np.full(4, 0.25)]
+    rng = np.random.default_rng(0)
+    generator, discriminator = new_pair(Architecture(SIZES, 2, 4, width), shares, rng)
+    return generator, Stretched(discriminator, **factors)
+
+
+def plan(noise=2.0, rate=1.0, steps=1, clip=1.0):
+    return StepPlan("gan", SubsampledGaussian(noise, rate), steps, len(FAKES), clip)
+
+
+@pytest.fixture
+def sums_through_the_trainer(monkeypatch):
+    """Each step's noisy sum, read from how far plain SGD moved the weights."""
+    monkeypatch.setattr(
+        _dpgan, "discriminator_optimizer", lambda net, _: torch.optim.SGD(net.parameters(), 1.0)
+    )
+
+    def run(rows, networks, step_plan, gate=None):
+        path = []
+
+        def keep(_step):
+            path.append(parameters_to_vector(networks[1].parameters()).detach())
+
+        keep(0)
+        private, rng = handle(rows, SIZES, gate), torch.Generator().manual_seed(0)
+        _dpgan.fit(_dpgan.DPGAN(*networks, private, step_plan, rng), CPU, keep, silent)
+        return -torch.stack(path).diff(dim=0) * 2 * step_plan.batch_size
+
+    return run
+
+
+@pytest.fixture
+def without_noise(monkeypatch):
+    monkeypatch.setattr(SubsampledGaussian, "noise", lambda self, size, *_: np.zeros(size))
+
+
+def summed(rows, discriminator, step_plan):
+    handle(rows, SIZES).gradient_of(discriminator, step_plan).backward(FAKES)
+    return parameters_to_vector(p.grad for p in discriminator.parameters()) * 2 * len(FAKES)
+
+
+def row_by_row(discriminator):
+    rows = torch.cat([one_hot(np.array(ROWS), SIZES, CPU), FAKES])
+    labels = torch.tensor([1.0] * len(ROWS) + [0.0] * len(FAKES))
+    losses = nn.functional.binary_cross_entropy_with_logits(
+        discriminator(rows), labels, reduction="none"
+    )
+    weights = list(discriminator.parameters())
+    gradients = [torch.autograd.grad(loss, weights, retain_graph=True) for loss in losses]
+    return torch.stack([parameters_to_vector(gradient) for gradient in gradients])
+
+
+@pytest.mark.parametrize("clip", [1.0, 0.25])
+def test_with_zero_loss_the_weights_move_by_the_accounted_noise(sums_through_the_trainer, clip):
+    gate = curator()
+    (moved,) = sums_through_the_trainer(ROWS, pair(1000, output=0.0), plan(2.0, clip=clip), gate)
+    assert moved.std().item() == pytest.approx(2 * clip, rel=0.03)
+    assert abs(moved.mean()) < 0.1 * clip
+    assert [(spend["count"], spend["noise_multiplier"]) for spend in spends(gate)] == [(1, 2)]
+
+
+@pytest.mark.usefixtures("without_noise")
+def test_a_huge_row_moves_the_sum_by_at_most_the_clip(sums_through_the_trainer):
+    moves = []
+    for output in (1.0, -1.0):  # with one of the two signs, the row's loss is huge as well
+        without, with_row = (
+            sums_through_the_trainer(rows, pair(output=output, odd_input=1e6), plan())
+            for rows in (ROWS, [*ROWS, ODD_ROW])
+        )
+        moves.append((with_row - without).norm().item())
+    assert max(moves) == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.usefixtures("without_noise")
+@pytest.mark.parametrize("wild", [torch.nan, torch.inf])
+def test_a_row_whose_gradient_is_not_finite_adds_nothing(wild):
+    network = pair(odd_input=wild)[1]
+    expected = summed(ROWS, network, plan())
+    torch.testing.assert_close(summed([ODD_ROW, *ROWS], network, plan()), expected)
+
+
+@pytest.mark.usefixtures("without_noise")
+def test_with_no_noise_and_a_huge_clip_the_step_is_the_plain_gradient():
+    network = pair()[1]
+    torch.testing.assert_close(summed(ROWS, network, plan(clip=1e9)), row_by_row(network).sum(0))
+
+
+@pytest.mark.usefixtures("without_noise")
+def test_ghost_clipping_equals_clipping_row_by_row():
+    network = pair()[1]
+    gradients = row_by_row(network)
+    clip = gradients.norm(dim=1).median().item()
+    expected = gradients.renorm(2, 0, clip).sum(0)
+    torch.testing.assert_close(summed(ROWS, network, plan(clip=clip)), expected)
+
+
+def test_empty_batches_are_noised_and_charged(sums_through_the_trainer, monkeypatch):
+    sizes, sample = [], SubsampledGaussian.sample
+
+    def watched(*arguments):
+        batch = sample(*arguments)
+        sizes.append(len(batch))
+        return batch
+
+    monkeypatch.setattr(SubsampledGaussian, "sample", watched)
+    gate, steps = curator(), plan(rate=0.02, steps=30)
+    moved = sums_through_the_trainer(ROWS * 5, pair(300, output=0.0), steps, gate)
+    assert sizes.count(0) > 15
+    np.testing.assert_allclose(moved.std(dim=1), np.full(30, 2), rtol=0.06)
+    assert spends(gate)[0]["count"] == 30
+
+
+def planned(gate, steps, share=1.0):
+    allowance = Allowance("gan", share * gate.ledger.rho)
+    return handle(ROWS, SIZES, gate).plan_steps(allowance, steps, batch_size=2, noisy_rows=4)
+
+
+def test_a_budget_for_exactly_seven_steps_takes_seven(sums_through_the_trainer):
+    gate = curator(epsilon=1)
+    assert len(sums_through_the_trainer(ROWS, pair(), planned(gate, 7), gate)) == 7
+
+    gate = curator(epsilon=1)
+    with pytest.raises(BudgetExceededError):
+        sums_through_the_trainer(ROWS, pair(), replace(planned(gate, 7), steps=8), gate)
+    assert spends(gate)[0]["count"] == 7
+
+
+def test_a_budget_for_no_step_refuses_before_anything_is_spent(sums_through_the_trainer):
+    gate, networks = curator(epsilon=1), pair()
+    with pytest.raises(BudgetExceededError):
+        sums_through_the_trainer(ROWS, networks, planned(gate, 1, share=1.01), gate)
+    assert spends(gate) == []
+    assert all(weights.grad is None for weights in networks[1].parameters())
+
+
+def test_the_callers_network_never_sees_a_row():
+    network = pair()[1]
+    state = [set(vars(part)) for part in (*network.modules(), *network.parameters())]
+    gradient = handle(ROWS, SIZES).gradient_of(network, plan())
+    network.register_forward_pre_hook(lambda *_: pytest.fail("the public network saw a batch"))
+    gradient.backward(FAKES)
+    assert [set(vars(part)) for part in (*network.modules(), *network.parameters())] == state
+
+
+def test_a_network_that_mixes_rows_and_a_varying_number_of_fakes_are_refused():
+    private = handle(ROWS, SIZES)
+    mixing = nn.Sequential(nn.Linear(7, 3), nn.BatchNorm1d(3), nn.Linear(3, 1))
+    with pytest.raises(UnsupportedModuleError):
+        private.gradient_of(mixing, plan())
+    with pytest.raises(UnsupportedModuleError):
+        private.choice_among([mixing])
+    with pytest.raises(ValueError, match="fixes 2 fakes"):
+        private.gradient_of(pair()[1], plan()).backward(FAKES[:1])

@@ -1,0 +1,77 @@
+import copy
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from dpgen._progress import silent
+from dpgen.privacy._handle import MIN_NOISY_ROWS, PrivateTable
+from dpgen.privacy._ledger import Allowance
+from dpgen.privacy._mechanisms import SubsampledGaussian
+from dpgen.queries._columns import measure_columns
+from dpgen.tables._marginal import Axis, Marginal
+from dpgen.tables._schema import load_schema
+from dpgen.tables._table import Table
+from tests.support import curator, handle, spends
+
+
+def zeros(rows, columns, gate):
+    specs = {f"c{at}": {"type": "category", "values": [0, 1]} for at in range(columns)}
+    return PrivateTable(Table(load_schema({"columns": specs}), np.zeros((rows, columns))), gate)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(100, 2), (10_000, 2), (100, 6), (10_000, 6)])
+def test_a_counts_noise_ignores_the_rows_and_the_columns(rows, columns):
+    gate = curator()
+    table = zeros(rows, columns, gate)
+    errors = np.array([table.count(Allowance("count", 0.005)) - rows for _ in range(3000)])
+    assert abs(errors.mean()) < 0.6
+    assert errors.std() == pytest.approx(10, rel=0.05)
+    assert spends(gate) == [
+        {"stage": "count", "count": 3000, "mechanism": "gaussian", "noise_multiplier": 10}
+    ]
+
+
+def test_the_noisy_count_has_a_floor():
+    table = zeros(1, 1, curator())
+    assert min(table.count(Allowance("count", 1e-6)) for _ in range(50)) == MIN_NOISY_ROWS
+
+
+def test_a_marginal_gets_whole_noise_of_the_booked_size_in_every_cell():
+    marginal = Marginal((Axis.whole(0, 70), Axis.whole(1, 70)))
+    measured = handle([[0, 0]], (70, 70)).measure(marginal, Allowance("m", 0.005))
+    assert np.array_equal(measured.counts, measured.counts.round())
+    assert measured.sd == 10
+    assert measured.counts.std() == pytest.approx(10, rel=0.05)
+
+
+def test_rounded_noise_is_never_added_to_a_fraction():
+    with pytest.raises(ValueError, match="fraction"):
+        curator().counts(np.array([0.5]), Allowance("m", 1))
+
+
+@pytest.mark.parametrize("spread", [1, 2])
+def test_choices_follow_the_exponential_mechanism_even_with_huge_scores(spread):
+    gate, scores = curator(), np.array([0.0, 1, 3])
+    picks = [gate.choose(scores + 1e9, spread, Allowance("s", 1 / 8)) for _ in range(5000)]
+    odds = np.exp(scores / spread)
+    assert stats.chisquare(np.bincount(picks), 5000 * odds / odds.sum()).pvalue > 0.001
+    assert spends(gate)[0]["epsilon"] == 1
+
+
+def test_a_batch_is_an_independent_coin_for_each_row():
+    rng, mechanism = np.random.default_rng(0), SubsampledGaussian(1, 0.3)
+    subsets = [(2 ** mechanism.sample(3, rng)).sum() for _ in range(5000)]
+    chances = [0.3 ** subset.bit_count() * 0.7 ** (3 - subset.bit_count()) for subset in range(8)]
+    assert stats.chisquare(np.bincount(subsets), 5000 * np.array(chances)).pvalue > 0.001
+
+
+def test_measuring_the_columns_spends_its_allowance_exactly():
+    gate = curator()
+    measure_columns(zeros(50, 4, gate), 50, Allowance("columns", 0.25), silent)
+    assert gate.ledger.spent == pytest.approx(0.25)
+
+
+def test_a_handle_cannot_be_copied_or_pickled():
+    with pytest.raises(TypeError, match="repeat its noise"):
+        copy.deepcopy(handle([[0]], (1,)))

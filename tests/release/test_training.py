@@ -1,0 +1,140 @@
+import json
+
+import lightning
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import yaml
+
+import dpgen
+from dpgen.privacy._handle import PrivateCodes, PrivateTable
+from dpgen.release._methods import METHODS
+from tests.support import QUICK, SCHEMA, patients, recomputed_epsilon
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_each_method_spends_its_budget_and_no_more(train, method):
+    run = train(method=method, rows=77)
+    assert run.synthetic.shape == (77, 5)
+    assert {spend["stage"] for spend in run.privacy["spends"]} == set(METHODS[method].shares)
+    assert run.privacy["epsilon"] == 1
+    assert recomputed_epsilon(run.privacy) <= 1
+    assert recomputed_epsilon(run.privacy, [run.privacy["order"]]) > 0.9999
+    assert run.steps == (() if method == "independent" else (3, 8, 12))
+
+
+@pytest.mark.parametrize("epsilon", [0.01, 50, 1000])
+def test_an_extreme_epsilon_runs_within_its_claim(train, epsilon):
+    assert recomputed_epsilon(train(epsilon=epsilon).privacy) <= epsilon
+
+
+def test_the_plan_follows_the_noisy_count_and_never_the_true_one(train, monkeypatch):
+    monkeypatch.setattr(PrivateTable, "count", lambda *_: 120)
+    plans, gradient_of = [], PrivateCodes.gradient_of
+
+    def watched(self, discriminator, plan):
+        plans.append(plan)
+        return gradient_of(self, discriminator, plan)
+
+    monkeypatch.setattr(PrivateCodes, "gradient_of", watched)
+    runs = [train(patients(rows), method="dpgan") for rows in (99, 100, 101)]
+    assert plans == [plans[0]] * 3
+    assert (plans[0].mechanism.sample_rate, plans[0].batch_size) == (32 / 120, 32)
+    assert [run.privacy for run in runs] == [runs[0].privacy] * 3
+    assert [len(run.synthetic) for run in runs] == [120] * 3
+
+
+def test_no_seed_reaches_the_noise(train):
+    def mixture(**options):
+        lightning.seed_everything(0, verbose=False)
+        run = train(seed=0, **options)
+        return run.privacy["private"], (run.path / "mixture.safetensors").read_bytes()
+
+    first, second = mixture(insecure_noise_seed=None), mixture(insecure_noise_seed=None)
+    assert first[0] is second[0] is True
+    assert first[1] != second[1]
+    seeded = mixture(insecure_noise_seed=7)
+    assert seeded == mixture(insecure_noise_seed=7)
+    assert seeded[0] is False
+
+
+def test_training_leaves_the_callers_random_state_alone(train):
+    before = torch.get_rng_state()
+    train()
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_the_stored_config_repeats_the_run(train):
+    first = train(seed=None, config=QUICK | {"budget": {"gan": 0.5}})
+    assert yaml.safe_load((first.path / "config.yaml").read_text())["budget"]["gan"] == 0.5
+    again = train(seed=None, epsilon=None, config=first.path / "config.yaml")
+    pd.testing.assert_frame_equal(first.synthetic, again.synthetic)
+
+
+def test_a_run_that_fails_records_what_it_spent(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(PrivateCodes, "choice_among", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train(out=tmp_path / "run")
+    spends = json.loads((tmp_path / "run/privacy.json").read_text())["spends"]
+    assert {spend["stage"] for spend in spends} == {"count", "columns", "gan"}
+    assert not (tmp_path / "run/synthetic.csv").exists()
+    with pytest.raises(dpgen.InputError, match="not a finished run"):
+        dpgen.load(tmp_path / "run")
+
+
+def test_the_default_keeps_links_and_blanks_at_a_generous_epsilon(train):
+    config = {"gan": {"steps": 100}, "boosting": {"pool_rows": 20_000, "rounds": 20}}
+    real = patients(5000)
+    rows = train(real, epsilon=8, config=config).synthetic
+    assert np.mean(rows["packs"].isna() == (rows["smokes"] == "no")) > 0.98
+
+    def link(table):
+        return np.corrcoef(table["age"], table["ill"] == "yes")[0, 1]
+
+    assert link(rows) == pytest.approx(link(real), abs=0.05)
+
+
+@pytest.mark.parametrize("method", ["dpgan", "pgb-drs"])
+def test_the_gan_alone_learns_a_link(train, method):
+    config = {"gan": {"steps": 500, "batch_size": 128}, "boosting": {"pool_rows": 5000}}
+    rows = train(patients(5000), epsilon=8, method=method, config=config).synthetic
+    assert np.mean(rows["packs"].isna() == (rows["smokes"] == "no")) > 0.8
+
+
+def test_six_rows_give_only_declared_values(train):
+    schema = {"columns": {name: SCHEMA["columns"][name] for name in ("age", "ward")}}
+    rows = train(patients(6), schema, epsilon=0.1, rows=500).synthetic
+    assert rows.notna().all(axis=None)
+    assert rows["age"].between(0, 110).all()
+
+
+@pytest.mark.parametrize("column", [{"type": "category", "values": [3]}, SCHEMA["columns"]["age"]])
+def test_a_single_constant_column(train, column):
+    run = train(pd.DataFrame({"x": [3] * 500}), {"columns": {"x": column}}, epsilon=10)
+    assert np.mean(run.synthetic["x"].astype(int) == 3) > 0.95
+
+
+def test_weak_settings_get_warnings(train, caplog):
+    train(method="independent")
+    assert "swamp" not in caplog.text
+    assert "delta" not in caplog.text
+    wide = pd.DataFrame({f"c{at}": [0, 1] * 75 for at in range(60)})
+    schema = {"columns": {name: {"type": "category", "values": [0, 1]} for name in wide}}
+    train(wide, schema, epsilon=0.5, delta=0.02, method="independent")
+    assert "Noise will swamp" in caplog.text
+    assert "delta 0.02 is large" in caplog.text
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "independent"])
+def test_the_whole_chain_on_cuda(train, tmp_path, method):
+    torch.cuda.reset_peak_memory_stats()
+    run = train(patients(2000), method=method, device="cuda", epsilon=5)
+    assert torch.cuda.max_memory_allocated() > torch.cuda.memory_allocated()
+    assert recomputed_epsilon(run.privacy) <= 5
+    for network in dpgen.load(run.path).checkpoint(run.steps[-1]):
+        assert all(p.device.type == "cpu" and p.isfinite().all() for p in network.parameters())
+    rows, test = dpgen.sample(run, 100, seed=0), patients(200, seed=1)
+    dpgen.trajectory(rows, SCHEMA, test=test, repeats=2, seed=0, out=tmp_path / "advice")
+    assert (tmp_path / "advice/trajectory.png").exists()

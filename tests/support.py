@@ -1,0 +1,94 @@
+"""Simulated tables and small helpers that the tests share."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from dp_accounting import dp_event
+from dp_accounting.rdp import RdpAccountant
+
+from dpgen.privacy._curator import Curator
+from dpgen.privacy._handle import PrivateCodes
+from dpgen.privacy._ledger import Ledger
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+needs_shared = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="the reference tables and their scorer are not beside the checkout"
+)
+
+SCHEMA = {
+    "target": "ill",
+    "positive": "yes",
+    "columns": {
+        "age": {"type": "integer", "min": 0, "max": 110},
+        "smokes": {"type": "category", "values": ["no", "yes"]},
+        "packs": {"type": "float", "min": 0, "max": 5, "decimals": 1, "nullable": True},
+        "ward": {"type": "category", "values": ["North", "South", "007", "NA"]},
+        "ill": {"type": "category", "values": ["no", "yes"]},
+    },
+}
+
+QUICK = {
+    "gan": {"steps": 12, "checkpoints": 3, "batch_size": 32, "generator_width": 8},
+    "boosting": {"pool_rows": 2000, "rounds": 5},
+    "marginals": {"rounds": 3},
+}
+
+
+def patients(rows, seed=0):
+    """`packs` is blank exactly where `smokes` is no, and illness follows age and smoking."""
+    rng = np.random.default_rng(seed)
+    age = rng.normal(55, 15, rows).clip(0, 110).round().astype(int)
+    smokes = rng.random(rows) < 0.4
+    risk = 1 / (1 + np.exp(-((age - 55) / 10 + 1.5 * smokes - 1)))
+    return pd.DataFrame(
+        {
+            "age": age,
+            "smokes": np.where(smokes, "yes", "no"),
+            "packs": np.where(smokes, rng.uniform(0.1, 3, rows).round(1), np.nan),
+            "ward": rng.choice(["North", "South", "007"], rows),
+            "ill": np.where(rng.random(rows) < risk, "yes", "no"),
+        }
+    )
+
+
+def logistic_schema(*predictors):
+    columns = {name: {"type": "float", "min": -1e7, "max": 1e7} for name in predictors}
+    outcome = {"y": {"type": "category", "values": [0, 1]}}
+    return {"target": "y", "positive": 1, "columns": columns | outcome}
+
+
+def logistic_rows(rows, slopes, seed, intercept=0.0):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({name: rng.normal(size=rows) for name in slopes})
+    log_odds = intercept + frame.to_numpy() @ np.array(list(slopes.values()))
+    return frame.assign(y=(rng.logistic(size=rows) < log_odds).astype(int))
+
+
+def curator(epsilon=1e6, seed=0):
+    return Curator(Ledger(epsilon, 1e-5), seed)
+
+
+def handle(codes, sizes, gate=None):
+    codes = np.array(codes, dtype=np.int16).reshape(-1, len(sizes))
+    return PrivateCodes(codes, sizes, gate or curator())
+
+
+def spends(gate):
+    return gate.statement()["spends"]
+
+
+def recomputed_epsilon(statement, orders=None):
+    """ε from a privacy.json alone, by dp-accounting with its default orders or these."""
+    accountant = RdpAccountant(orders)
+    for spend in statement["spends"]:
+        if spend["mechanism"] == "exponential":
+            event = dp_event.ZCDpEvent(spend["epsilon"] ** 2 / 8)
+        else:
+            event = dp_event.GaussianDpEvent(spend["noise_multiplier"])
+        if spend["mechanism"] == "subsampled_gaussian":
+            event = dp_event.PoissonSampledDpEvent(spend["sample_rate"], event)
+        accountant.compose(event, spend["count"])
+    return accountant.get_epsilon(statement["delta"])

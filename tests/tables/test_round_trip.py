@@ -1,0 +1,74 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dpgen._progress import silent
+from dpgen.privacy._handle import PrivateTable
+from dpgen.privacy._ledger import Allowance
+from dpgen.queries._columns import measure_columns
+from dpgen.tables._dialect import Dialect
+from dpgen.tables._read import read_table
+from dpgen.tables._schema import Category, load_schema
+from dpgen.tables._table import Table
+from tests.support import curator
+
+SPELLINGS = ["a", "A", "007", "7", "NA", "a,b", 'say "x"', "two\nlines", "=1+1", " é", "a;b", "x"]
+
+
+@st.composite
+def columns(draw):
+    kind = draw(st.sampled_from(["integer", "float", "category"]))
+    column = {"type": kind, "nullable": draw(st.booleans())}
+    if kind == "category":
+        return column | {
+            "values": draw(st.lists(st.sampled_from(SPELLINGS), min_size=1, unique=True))
+        }
+    low = draw(st.sampled_from([0, 1, -7, 1900, -(10**6), 10**11]))
+    column |= {"min": low, "max": low + draw(st.sampled_from([0, 1, 2, 30, 1000, 10**11]))}
+    return column | {"decimals": draw(st.sampled_from([None, 0, 3]))} if kind == "float" else column
+
+
+def random_cells(column, rows, rng):
+    if isinstance(column, Category):
+        cells = rng.integers(len(column.values), size=rows).astype(float)
+    else:
+        cells = column.min + (column.max - column.min) * rng.random(rows) ** rng.choice([1, 30])
+    return np.where(column.nullable & (rng.random(rows) < 0.3), np.nan, cells)
+
+
+@given(
+    st.lists(columns(), min_size=1, max_size=3),
+    st.sampled_from([1e-5, 0.1, 1e3]),
+    st.integers(0, 9),
+)
+def test_any_table_goes_through_bins_and_a_file_and_stays_in_its_schema(
+    tmp_path_factory, specs, rho, seed
+):
+    rng = np.random.default_rng(seed)
+    schema = load_schema({"columns": {f"c{at}": spec for at, spec in enumerate(specs)}})
+    cells = [random_cells(column, 200, rng) for column in schema.columns.values()]
+    table = Table(schema, np.column_stack(cells))
+    private = PrivateTable(table, curator(seed=seed))
+    coding = measure_columns(private, 200, Allowance("columns", rho), silent)[0].coding
+
+    codes = coding.encode(table)
+    decoded = coding.decode(codes, rng)
+    np.testing.assert_array_equal(coding.encode(decoded), codes)
+    np.testing.assert_array_equal(np.isnan(decoded.values), np.isnan(table.values))
+
+    # Reading clamps, so this also shows that every value was within its bounds.
+    path = tmp_path_factory.mktemp("round-trip") / "table.csv"
+    decoded.write_csv(path)
+    np.testing.assert_array_equal(read_table(path, schema, Dialect()).values, decoded.values)
+
+
+def test_the_file_has_the_schemas_spellings_and_warns_of_formulas(tmp_path, caplog):
+    specs = {
+        "n": {"type": "integer", "min": -5, "max": 5, "nullable": True},
+        "x": {"type": "float", "min": -1, "max": 1, "decimals": 2},
+        "c": {"type": "category", "values": ["=1+1", "007"]},
+    }
+    table = Table(load_schema({"columns": specs}), np.array([[3, -0.0, 0], [np.nan, 0.5, 1]]))
+    table.write_csv(tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "n,x,c\n3,0.00,=1+1\n,0.50,007\n"
+    assert "spreadsheet would run '=1+1'" in caplog.text
