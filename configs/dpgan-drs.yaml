@@ -1,0 +1,15 @@
+# The last generator of a DP-GAN, with rejection sampling by the last discriminator.
+# The values are the defaults. docs/training.md lists every option.
+method: dpgan-drs
+
+budget:  # shares, relative to each other
+  count: 0.01      # the noisy number of rows
+  columns: 0.19    # private bins and one-way marginals
+  gan: 0.8         # the discriminator's DP-SGD steps
+
+gan:
+  steps: 2000
+  batch_size: 512  # real rows expected, and fakes drawn, at each step
+  checkpoints: 50  # evenly spaced over the last three quarters of training
+  generator_width: 64
+  discriminator_width: 32

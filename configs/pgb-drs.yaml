@@ -1,0 +1,21 @@
+# Private Post-GAN Boosting, with rejection sampling by the average chosen discriminator.
+# The values are the defaults. docs/training.md lists every option.
+method: pgb-drs
+
+budget:  # shares, relative to each other
+  count: 0.01      # the noisy number of rows
+  columns: 0.19    # private bins and one-way marginals
+  gan: 0.7         # the discriminator's DP-SGD steps
+  boosting: 0.1    # choosing among the saved discriminators
+
+gan:
+  steps: 2000
+  batch_size: 512  # real rows expected, and fakes drawn, at each step
+  checkpoints: 50  # evenly spaced over the last three quarters of training
+  generator_width: 64
+  discriminator_width: 32
+
+boosting:
+  rounds: 400
+  learning_rate: 0.01
+  # pool_rows: 100000  # by default it follows the noisy count
