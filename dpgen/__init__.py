@@ -10,9 +10,12 @@ from dpgen._errors import InputError
 from dpgen._version import VERSION as _VERSION
 
 if _typing.TYPE_CHECKING:
-    from dpgen._api._learn import Fit, Trajectory, fit, trajectory
+    from dpgen._api._fit import Fit, fit
     from dpgen._api._run import Run, load, sample
+    from dpgen._api._score import score
+    from dpgen._api._study import Study, study
     from dpgen._api._train import train
+    from dpgen._api._trajectory import Trajectory, trajectory
     from dpgen._api._utility import Utility, utility
 
 __version__ = _VERSION
@@ -20,11 +23,14 @@ __all__ = [
     "Fit",
     "InputError",
     "Run",
+    "Study",
     "Trajectory",
     "Utility",
     "fit",
     "load",
     "sample",
+    "score",
+    "study",
     "train",
     "trajectory",
     "utility",
@@ -32,9 +38,12 @@ __all__ = [
 
 # Imported on first use: PyTorch and Lightning take seconds, and `--help` needs neither.
 _HOMES = {
-    **dict.fromkeys(["Fit", "Trajectory", "fit", "trajectory"], "_learn"),
+    **dict.fromkeys(["Fit", "fit"], "_fit"),
+    **dict.fromkeys(["Trajectory", "trajectory"], "_trajectory"),
     **dict.fromkeys(["Run", "load", "sample"], "_run"),
     **dict.fromkeys(["Utility", "utility"], "_utility"),
+    **dict.fromkeys(["Study", "study"], "_study"),
+    "score": "_score",
     "train": "_train",
 }
 

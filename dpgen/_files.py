@@ -1,4 +1,4 @@
-"""Writing that loses nothing: files appear whole, and earlier results stay."""
+"""Stored files: they appear whole, earlier results stay, and a damaged one is named."""
 
 import json
 import os
@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dpgen._errors import OptionError
+from safetensors import SafetensorError
+
+from dpgen._errors import InputError, OptionError, quote
 
 
 @contextmanager
@@ -20,12 +22,25 @@ def atomic(path: Path) -> Iterator[Path]:
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
         scratch.replace(path)
+        _sync_folder(path.parent)
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
+def _sync_folder(folder: Path) -> None:
+    """Without this a power cut can undo a rename, and bring back a ledger from before a spend."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def write_bytes(path: Path, content: bytes, secret: bool = False) -> None:
+    """A secret file is for its owner alone."""
     with atomic(path) as scratch:
+        scratch.touch(0o600 if secret else 0o666)
         scratch.write_bytes(content)
 
 
@@ -47,3 +62,22 @@ def make_folder(folder: Path) -> None:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise OptionError("out", f"cannot write to {folder}: {error.strerror}.") from None
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever a stored file's parser raises into a message that names the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
+        raise InputError(f"{path} is missing or damaged: {error}") from None
+
+
+def check_version(path: Path, found: object, known: int) -> None:
+    if found != known:
+        raise InputError(
+            f"{path} has format version {quote(found)}, and this dpgen reads version {known}. "
+            "Upgrade dpgen."
+        )

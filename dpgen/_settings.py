@@ -43,6 +43,7 @@ class Settings(pydantic.BaseModel):
             return cls.model_validate({k: v for k, v in options.items() if v is not None})
         except pydantic.ValidationError as error:
             option, problem = _first_problem(error)
+            option = option.rstrip(".0123456789")  # a flag has no position in its list
             raise (OptionError(option, problem) if option else InputError(problem)) from None
 
 

@@ -15,7 +15,7 @@ from dpgen._types import PathLike
 from dpgen.release._config import Rows
 from dpgen.release._folder import SYNTHETIC, read_run
 from dpgen.tables._dialect import Dialect
-from dpgen.tables._read import read_table
+from dpgen.tables._read import read_unclamped
 
 
 class Run:
@@ -39,8 +39,7 @@ class Run:
     @property
     def synthetic(self) -> pd.DataFrame:
         """The rows of synthetic.csv."""
-        schema = self._stored.mixture.coding.schema
-        return read_table(self.path / SYNTHETIC, schema, Dialect()).to_frame()
+        return read_unclamped(self.path / SYNTHETIC, self._stored.schema, Dialect()).to_frame()
 
     @property
     def steps(self) -> tuple[int, ...]:
@@ -81,7 +80,7 @@ def sample(
             raise OptionError("out", f"{out} already exists and is never overwritten.")
         make_folder(Path(out).parent)
     rng = np.random.default_rng(options.seed)
-    table = stored.mixture.sample(options.rows or stored.noisy_rows, rng)
+    table = stored.sample(options.rows or stored.noisy_rows, rng)
     if out is not None:
         table.write_csv(Path(out))
     return table.to_frame()

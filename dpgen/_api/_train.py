@@ -33,6 +33,7 @@ def train(
     method: str | None = None,
     config: ConfigSource | None = None,
     rows: int | None = None,
+    holdout: float | None = None,
     seed: int | None = None,
     device: str | None = None,
     wandb: str | None = None,
@@ -47,7 +48,7 @@ def train(
     or else its default; epsilon has none. Bad input raises InputError before anything is spent.
     """
     options = {"epsilon": epsilon, "delta": delta, "method": method, "rows": rows, "seed": seed}
-    settled = load_config(config, options | {"device": device, "wandb": wandb})
+    settled = load_config(config, options | {"holdout": holdout, "device": device, "wandb": wandb})
     dialect = Dialect.from_options({"encoding": encoding, "decimal": decimal})
     noise = _NoiseOptions.from_options({"insecure_noise_seed": insecure_noise_seed})
 

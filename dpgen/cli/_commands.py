@@ -26,6 +26,8 @@ def train(data: Any, schema: Any, out: str | None, **options: Any) -> None:
     privacy = run.privacy
     claim = f"epsilon {privacy['epsilon']:g}, delta {privacy['delta']:g}"
     print(f"Wrote {run.path / 'synthetic.csv'} ({claim if privacy['private'] else 'NOT PRIVATE'}).")
+    if run._stored.holdout:
+        print(f"The held-out rows are in {run.path.resolve()}.holdout. Keep that file private.")
 
 
 def sample(**options: Any) -> None:
@@ -39,24 +41,43 @@ def example(out: str) -> None:
 
 
 def fit(**options: Any) -> None:
+    from dpgen.report._wording import INTERVAL_CAVEAT
+
     result = dpgen.fit(**options)
     print(result.coefficients.to_string(index=False, float_format="{:.4g}".format))
-    verdict = "passed" if result.diagnostics["converged"] else "FAILED"
-    print(f"The fit {verdict} its diagnostics. Its intervals leave out the privacy noise.")
-    print(f"Wrote coefficients.csv and diagnostics.json to {options['out']}.")
+    print(f"The fit {'passed' if result.diagnostics['converged'] else 'FAILED'} its diagnostics.")
+    if result.diagnostics["synthetic_rows"]:
+        print(INTERVAL_CAVEAT)
+    predictions = "" if result.predictions is None else ", predictions"
+    print(f"Wrote the coefficients, odds ratios{predictions} and diagnostics to {options['out']}.")
 
 
 def trajectory(**options: Any) -> None:
+    from dpgen.report._wording import evidence, instruction
+
     advice = dpgen.trajectory(**options).advice
-    rows = advice["synthetic_rows"]
-    use = f"{rows:,} synthetic rows with the {advice['loss']} loss" if rows else "0 synthetic rows"
-    print(f"Advice: use {use}. {advice['reason']}")
-    if advice["gain"] is not None:
-        print(
-            f"At the best point, {advice['best_synthetic_rows']:,} rows, the gain in log score is "
-            f"{advice['gain']:.4f} (95%: {advice['gain_lower']:.4f} to {advice['gain_upper']:.4f})."
-        )
-    print(f"Wrote trajectory.png, trajectory.csv and advice.json to {options['out']}.")
+    print(f"Advice: {instruction(advice)}. {advice['reason']}", *evidence(advice), sep="\n")
+    print(f"Wrote trajectory.html, its plot, tables and advice.json to {options['out']}.")
+
+
+def score(**options: Any) -> None:
+    from dpgen.report._wording import instruction
+
+    answer = dpgen.score(**options)
+    print(f"Answer: {instruction(answer)}.")
+    print(
+        f"The clipped log score is {answer['log_score']:.3f}, a gain of {answer['gain']:.3f} over "
+        f"the first candidate. Each has noise of sd {answer['noise_sd']:.3f}."
+    )
+    audience = "may be published" if answer["publishable"] else "is for the candidates' owner"
+    audience = audience if answer["privacy"]["private"] else "is NOT PRIVATE"
+    print(f"Wrote {Path(options['out'], 'answer.json')}, which {audience}.")
+    print(f"{answer['share_left']:.0%} of the held-out rows' budget is left.")
+
+
+def study(**options: Any) -> None:
+    print(dpgen.study(**options).summary.to_string(index=False, float_format="{:.4g}".format))
+    print(f"Wrote study.csv, summary.csv and study.png to {options['out']}.")
 
 
 def utility(**options: Any) -> None:
@@ -69,5 +90,6 @@ def utility(**options: Any) -> None:
 
 
 COMMANDS: Mapping[str, Callable[..., None]] = {
-    command.__name__: command for command in (train, sample, example, fit, trajectory, utility)
+    command.__name__: command
+    for command in (train, sample, example, fit, trajectory, score, utility, study)
 }

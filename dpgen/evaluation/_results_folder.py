@@ -9,7 +9,7 @@ import pandas as pd
 from dpgen._errors import OptionError
 from dpgen._files import make_folder, write_bytes, write_json
 from dpgen._types import PathLike
-from dpgen.release._folder import CONFIG, PRIVACY
+from dpgen.release._folder import enclosing_run
 
 NOTICE = (
     "The results in this folder were computed from real rows, without noise.\n"
@@ -25,11 +25,10 @@ class ResultsFolder:
         self._names, self._saw_real_rows = names, saw_real_rows
         if self._path is None:
             return
-        for folder in (self._path.resolve(), *self._path.resolve().parents):
-            if (folder / PRIVACY).exists() and (folder / CONFIG).exists() and saw_real_rows:
-                raise OptionError(
-                    "out", f"{out} is in a run folder, and these results may not be published."
-                )
+        if saw_real_rows and enclosing_run(self._path):
+            raise OptionError(
+                "out", f"{out} is in a run folder, and these results may not be published."
+            )
         for name in names:
             if (self._path / name).exists():
                 raise OptionError(

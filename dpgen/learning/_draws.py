@@ -1,7 +1,7 @@
 """What every engine is asked for and returns, and the diagnostics of Markov chains."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 from pyro.ops.stats import autocovariance, split_gelman_rubin
 from torch import Tensor
@@ -13,13 +13,15 @@ MOST_DIVERGENT_SHARE = 0.01
 
 @dataclass(frozen=True)
 class Effort:
+    RAISE: ClassVar[int] = 3
+
     chains: int
     warmup: int
     draws: int
-    acceptance: float = 0.8
+    acceptance: float = 0.85
 
     def raised(self) -> Self:
-        return type(self)(self.chains, 3 * self.warmup, 4 * self.draws, acceptance=0.95)
+        return type(self)(self.chains, self.RAISE * self.warmup, self.RAISE * self.draws, 0.93)
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class Draws:
     coefficients: Tensor  # [posterior, draw, term]
     diagnostics: dict[str, Tensor]  # each at [posterior]
     converged: Tensor
+
+    def of_posterior(self, at: int) -> Self:
+        """One posterior's part, without the first axis, on the CPU."""
+        diagnostics = {name: values[at].cpu() for name, values in self.diagnostics.items()}
+        return type(self)(self.coefficients[at].cpu(), diagnostics, self.converged[at].cpu())
 
     @classmethod
     def of_chains(cls, chains: Tensor, divergences: Tensor) -> Self:

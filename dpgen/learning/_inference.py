@@ -21,22 +21,26 @@ ENGINES: Mapping[EngineName, Callable[[Posteriors, Laplace, Effort], Draws]] = {
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Pyro draws from torch's global generator, so seed that, and give the caller's state back."""
-    with torch.random.fork_rng(devices=[]):
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
         torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
         yield
 
 
-def infer(posteriors: Posteriors, engine: EngineName, effort: Effort) -> tuple[Draws, Laplace]:
+def infer(posteriors: Posteriors, engine: EngineName, effort: Effort) -> Draws:
     """Draws from each posterior. Those that fail their diagnostics get one longer try."""
     laplace = laplace_at_deepest_mode(posteriors)
     draws = ENGINES[engine](posteriors, laplace, effort)
     if (failed := ~draws.converged).any():
         again = ENGINES[engine](posteriors.take(failed), laplace.take(failed), effort.raised())
-        kept = torch.randperm(again.coefficients.shape[1])[: draws.coefficients.shape[1]]
-        draws.coefficients[failed] = again.coefficients[:, kept]
+        thinned = again.coefficients[:, :: Effort.RAISE]
+        draws.coefficients[failed] = thinned.to(draws.coefficients)
         draws.converged[failed] = again.converged
         for name, values in again.diagnostics.items():
-            draws.diagnostics[name][failed] = values
-    return draws, laplace
+            draws.diagnostics[name][failed] = values.to(draws.diagnostics[name])
+    draws.diagnostics["second_mode_gap"] = laplace.rival_gap
+    return draws

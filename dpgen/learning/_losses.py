@@ -13,44 +13,43 @@ from torch.nn.functional import logsigmoid
 
 @dataclass(frozen=True)
 class LogLoss:
-    """−w log f. At w = 1 it is the ordinary likelihood."""
-
-    weight: float = 1.0
+    """−log f: the ordinary likelihood."""
 
     def value(self, margin: Tensor) -> Tensor:
-        return -self.weight * logsigmoid(margin)
+        return -logsigmoid(margin)
 
     def slope(self, margin: Tensor) -> Tensor:
-        return -self.weight * (-margin).sigmoid()
+        return margin.sigmoid() - 1
 
     def expected_curvature(self, margin: Tensor) -> Tensor:
-        return self.weight * margin.sigmoid() * (-margin).sigmoid()
+        f = margin.sigmoid()
+        return f * (1 - f)
 
 
 @dataclass(frozen=True)
 class BetaLoss:
-    """w [∫ f^(β+1) / (β+1) − f^β / β]. It is bounded, so a row that fits badly loses its pull."""
+    """∫ f^(β+1) / (β+1) − f^β / β. It is bounded, so a row that fits badly loses its pull."""
 
     beta: float
-    weight: float
 
     def _powers(self, margin: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """f, f^β and (1 − f)^β."""
         log_f = logsigmoid(margin)
-        return log_f.exp(), (self.beta * log_f).exp(), (self.beta * (log_f - margin)).exp()
+        scaled = self.beta * log_f
+        return log_f.exp(), scaled.exp(), scaled.sub(margin, alpha=self.beta).exp()
 
     def value(self, margin: Tensor) -> Tensor:
         f, seen, other = self._powers(margin)
-        integral = f * seen + (1 - f) * other
-        return self.weight * (integral / (self.beta + 1) - seen / self.beta)
+        integral = other.lerp(seen, f)
+        return integral.div(self.beta + 1).sub(seen, alpha=1 / self.beta)
 
     def slope(self, margin: Tensor) -> Tensor:
         f, seen, other = self._powers(margin)
-        return self.weight * (f - 1) * seen.lerp(other, f)
+        return (f - 1) * seen.lerp(other, f)
 
     def expected_curvature(self, margin: Tensor) -> Tensor:
         f, seen, other = self._powers(margin)
-        return self.weight * f * (1 - f) * seen.lerp(other, f)
+        return f * (1 - f) * seen.lerp(other, f)
 
 
 Loss: TypeAlias = LogLoss | BetaLoss

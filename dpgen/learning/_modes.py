@@ -47,28 +47,30 @@ def laplace_at_deepest_mode(posteriors: Posteriors) -> Laplace:
 
 def _starts(posteriors: Posteriors) -> list[Tensor]:
     """Zero; and for the β loss, ordinary fits with and without the rows of highest leverage."""
-    zero = torch.zeros(len(posteriors), 1, posteriors.terms, dtype=torch.float64)
     rows = posteriors.synthetic.rows
+    zero = rows.new_zeros(len(posteriors), 1, posteriors.terms)
     if not isinstance(posteriors.synthetic.loss, BetaLoss) or rows.shape[1] == 0:
         return [zero]
 
     def ordinary_fit(kept: Tensor) -> Tensor:
-        return _descend(replace(posteriors, synthetic=Evidence(kept, LogLoss())), zero)
+        evidence = Evidence(kept, LogLoss(), posteriors.real.weight)
+        return _descend(replace(posteriors, synthetic=evidence), zero)
 
     starts = [ordinary_fit(rows)]
     kept = rows
     for share in TRIMMED_SHARES:
         # Judged against the rows kept so far, as a far cluster hides its own leverage.
-        scatter = kept.mT @ kept + torch.eye(posteriors.terms)
+        scatter = kept.mT @ kept + posteriors.identity
         leverage = (rows @ scatter.inverse() * rows).sum(dim=-1, keepdim=True)
-        kept = rows * (leverage <= leverage.quantile(1 - share, dim=1, keepdim=True))
+        unpadded = leverage.where(leverage > 0, torch.nan)
+        kept = rows * (leverage <= unpadded.nanquantile(1 - share, dim=1, keepdim=True))
         starts.append(ordinary_fit(kept))
     return starts
 
 
 def _descend(posteriors: Posteriors, coefficients: Tensor) -> Tensor:
     """Fisher scoring, taking the best of a few step lengths."""
-    lengths = torch.tensor(STEP_LENGTHS, dtype=coefficients.dtype)[:, None]
+    lengths = coefficients.new_tensor(STEP_LENGTHS)[:, None]
     for _ in range(MOST_STEPS):
         gradient = posteriors.gradient(coefficients)
         step = torch.linalg.solve(posteriors.curvature(coefficients), gradient.mT).mT

@@ -1,48 +1,143 @@
 """The learner's options."""
 
 import secrets
-from typing import Annotated, Literal, TypeAlias
+from collections.abc import Iterable
+from itertools import product
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
-from pydantic import Field
+import torch
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from dpgen._device import DeviceName, chosen_device
+from dpgen._errors import OptionError
 from dpgen._settings import Seed, Settings
-from dpgen.learning._losses import BetaLoss, LogLoss, Loss
+from dpgen.learning._models import Model
 
 EngineName: TypeAlias = Literal["nuts", "svi", "hmc"]
+FitLoss: TypeAlias = Literal["naive", "weighted", "effective", "beta"]
+Beta = Annotated[float, Field(ge=1e-6, le=10)]
 Weight = Annotated[float, Field(ge=0, le=1_000)]
+EffectiveRows = Annotated[float, Field(gt=0, le=1e6)]
+PriorSd = Annotated[float, Field(ge=1e-3, le=1_000)]
 
-BETA_WEIGHT = 1.25
+BETA, BETA_WEIGHT = 0.5, 1.25
 LOG_WEIGHT = 0.5
+EFFECTIVE_ROWS = 200.0
+PRIOR_SD = 2.5
+SETS = 20
+MOST_SETS = 200
+MOST_STREAM_ROWS = 100_000
+MOST_MODELS = 100
 
 
-class ModelOptions(Settings):
-    beta: Annotated[float, Field(ge=1e-6, le=10)] = 0.5
-    prior_sd: Annotated[float, Field(ge=1e-3, le=1_000)] = 2.5
+def _listed(values: object) -> object:
+    if isinstance(values, str):
+        return [value.strip() for value in values.split(",")]
+    return list(values) if isinstance(values, Iterable) else [values]
+
+
+T = TypeVar("T")
+Sweep: TypeAlias = Annotated[
+    tuple[T, ...],
+    Field(min_length=1, max_length=20),
+    BeforeValidator(_listed),
+    AfterValidator(lambda values: tuple(dict.fromkeys(values))),
+]
+
+
+class SamplerOptions(Settings):
+    engine: EngineName = "hmc"
+    device: DeviceName = "auto"
     seed: Seed = Field(default_factory=lambda: secrets.randbits(32))
 
+    @property
+    def torch_device(self) -> torch.device:
+        if self.engine == "hmc":
+            return torch.device(chosen_device(self.device))
+        if self.device == "cuda":
+            raise OptionError("device", f"the {self.engine} engine runs on the CPU. Use hmc.")
+        return torch.device("cpu")
 
-class FitOptions(ModelOptions):
-    loss: Literal["beta", "weighted"] = "beta"
+
+class FitOptions(SamplerOptions):
+    loss: FitLoss = "beta"
     weight: Weight | None = None
-    engine: EngineName = "nuts"
+    beta: Beta = BETA
+    effective_rows: EffectiveRows = EFFECTIVE_ROWS
+    prior_sd: PriorSd = PRIOR_SD
+    rows: Annotated[int, Field(ge=0, le=MOST_STREAM_ROWS)] | None = None
+    sets: Annotated[int, Field(ge=1, le=MOST_SETS)] = SETS
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nuts_for_one_posterior(cls, entries: dict[str, Any]) -> dict[str, Any]:
+        batched = "rows" in entries or entries.get("device") == "cuda"
+        return {"engine": "hmc" if batched else "nuts"} | entries
 
     @property
-    def synthetic_loss(self) -> Loss:
-        if self.loss == "beta":
-            return BetaLoss(self.beta, BETA_WEIGHT if self.weight is None else self.weight)
-        return LogLoss(LOG_WEIGHT if self.weight is None else self.weight)
+    def wanted_rows(self) -> int:
+        """Enough for the sets to share none."""
+        return (self.rows or 0) * self.sets
 
-
-class TrajectoryOptions(ModelOptions):
-    weight: Weight = LOG_WEIGHT
-    engine: EngineName = "hmc"
-    repeats: Annotated[int, Field(ge=2, le=200)] | None = None
-    max_rows: Annotated[int, Field(ge=1, le=1_000_000)] = 10_000
+    def check(self, synthetic_rows: int, real_rows: int) -> None:
+        """Raise now whatever the fit would."""
+        if (self.rows or 0) > synthetic_rows:
+            problem = f"is more than the {synthetic_rows:,} given. A run folder can give more."
+            raise OptionError("rows", f"{self.rows:,} {problem}")
+        if self.rows == real_rows == 0:
+            raise OptionError("real", "is required with 0 synthetic rows: there is nothing to fit.")
+        _ = self.model, self.torch_device
 
     @property
-    def losses(self) -> dict[str, Loss]:
-        return {
-            "naive": LogLoss(),
-            "weighted": LogLoss(self.weight),
-            "beta": BetaLoss(self.beta, BETA_WEIGHT),
+    def model(self) -> Model:
+        if self.weight is not None and self.loss in ("naive", "effective"):
+            raise OptionError("weight", f"the {self.loss} loss sets its own.")
+        default = {"weighted": LOG_WEIGHT, "beta": BETA_WEIGHT}.get(self.loss)
+        return Model(
+            loss=self.loss,
+            weight=default if self.weight is None else self.weight,
+            beta=self.beta if self.loss == "beta" else None,
+            effective_rows=self.effective_rows if self.loss == "effective" else None,
+            prior_sd=self.prior_sd,
+        )
+
+
+class TrajectoryOptions(SamplerOptions):
+    losses: Sweep[Literal[FitLoss, "resampled"]] = (
+        "naive",
+        "weighted",
+        "effective",
+        "beta",
+        "resampled",
+    )
+    weight: Sweep[Weight] = (LOG_WEIGHT,)
+    beta: Sweep[Beta] = (BETA,)
+    effective_rows: Sweep[EffectiveRows] = (EFFECTIVE_ROWS,)
+    prior_sd: Sweep[PriorSd] = (PRIOR_SD,)
+    real_rows: Sweep[Annotated[int, Field(ge=0)]] | None = None
+    repeats: Annotated[int, Field(ge=2, le=MOST_SETS)] | None = None
+    max_rows: Annotated[int, Field(ge=1, le=MOST_STREAM_ROWS)] = 10_000
+
+    @property
+    def wanted_rows(self) -> int:
+        """Enough for the repeats' streams to share few."""
+        return self.max_rows * (self.repeats or SETS)
+
+    @property
+    def models(self) -> list[Model]:
+        sweeps = {
+            "weighted": [{"weight": weight} for weight in self.weight],
+            "effective": [{"effective_rows": rows} for rows in self.effective_rows],
+            "beta": [{"beta": beta, "weight": BETA_WEIGHT} for beta in self.beta],
         }
+        models = [
+            Model(loss=loss, prior_sd=prior_sd, **settings)
+            for prior_sd, loss in product(self.prior_sd, self.losses)
+            for settings in sweeps.get(loss, [{}])
+        ]
+        if self.losses == ("resampled",):
+            raise OptionError("losses", "resampled uses no synthetic rows. Name another too.")
+        if len(models) > MOST_MODELS:
+            problem = f"the sweeps make {len(models)} curves, and the limit is {MOST_MODELS}."
+            raise OptionError("prior_sd", problem)
+        return models

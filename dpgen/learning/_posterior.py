@@ -1,42 +1,41 @@
-"""A batch of posteriors: log prior + Σ_real log f − Σ_synthetic loss.
+"""A batch of posteriors: log prior + Σ_real log f − w Σ_synthetic loss.
 
 Coefficients have the shape [posterior, chain, term].
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
-import torch
 from torch import Tensor
 
 from dpgen.learning._losses import Loss
-from dpgen.tables._features import Features, labels
-from dpgen.tables._table import Table
-
-
-def signed_rows(table: Table, features: Features) -> Tensor:
-    """The features, negated where the label is 0, so that rows @ coefficients are margins."""
-    return torch.from_numpy(features.matrix(table) * (2.0 * labels(table) - 1)[:, None])
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """Signed rows at [posterior, row, term], and their loss. A row of zeros says nothing."""
+    """Rows whose features are negated where the label is 0. A row of zeros says nothing."""
 
-    rows: Tensor
+    rows: Tensor  # [posterior, row, term]
     loss: Loss
+    weight: Tensor  # [posterior]
 
-    def margins(self, coefficients: Tensor) -> Tensor:
-        return coefficients @ self.rows.mT
+    @cached_property
+    def _columns(self) -> Tensor:
+        """A second copy, because a product with a transposed view takes twice as long."""
+        return self.rows.mT.contiguous()
 
     def total_loss(self, coefficients: Tensor) -> Tensor:
-        return self.loss.value(self.margins(coefficients)).sum(dim=-1)
+        return self.weight[:, None] * self.loss.value(coefficients @ self._columns).sum(dim=-1)
 
     def gradient(self, coefficients: Tensor) -> Tensor:
-        return self.loss.slope(self.margins(coefficients)) @ self.rows
+        slopes = self.loss.slope(coefficients @ self._columns)
+        return self.weight[:, None, None] * (slopes @ self.rows)
 
     def curvature(self, coefficients: Tensor) -> Tensor:
-        return (self.rows.mT * self.loss.expected_curvature(self.margins(coefficients))) @ self.rows
+        bends = self.loss.expected_curvature(coefficients @ self._columns).mean(1, keepdim=True)
+        return self.weight[:, None, None] * ((self._columns * bends) @ self.rows)
 
 
 @dataclass(frozen=True)
@@ -52,12 +51,19 @@ class Posteriors:
     def terms(self) -> int:
         return self.real.rows.shape[-1]
 
+    @property
+    def identity(self) -> Tensor:
+        return self.real.rows.new_ones(self.terms).diag()
+
     def take(self, which: Tensor | slice) -> Self:
-        return replace(
-            self,
-            real=replace(self.real, rows=self.real.rows[which]),
-            synthetic=replace(self.synthetic, rows=self.synthetic.rows[which]),
+        return self.mapped(lambda tensor: tensor[which])
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
+        real, synthetic = (
+            Evidence(change(part.rows), part.loss, change(part.weight))
+            for part in (self.real, self.synthetic)
         )
+        return replace(self, real=real, synthetic=synthetic)
 
     def energy(self, coefficients: Tensor) -> Tensor:
         """The negative log density, up to a constant."""
@@ -69,6 +75,6 @@ class Posteriors:
         return prior + self.real.gradient(coefficients) + self.synthetic.gradient(coefficients)
 
     def curvature(self, coefficients: Tensor) -> Tensor:
-        """The energy's expected Hessian, which is positive definite, for one chain."""
-        prior = torch.eye(self.terms, dtype=coefficients.dtype) / self.prior_sd**2
+        """The energy's expected Hessian, which is positive definite, averaged over the chains."""
+        prior = self.identity / self.prior_sd**2
         return prior + self.real.curvature(coefficients) + self.synthetic.curvature(coefficients)

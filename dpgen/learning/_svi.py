@@ -11,6 +11,7 @@ from dpgen.learning._modes import Laplace
 from dpgen.learning._posterior import Posteriors
 
 PARTICLES = 8
+LEAST_STEPS = 250
 FIRST_RATE, LAST_RATE = 0.1, 0.003
 # At the optimum the energy's gradient averages zero over the guide. In the guide's own sds:
 MOST_DRIFT = 0.3
@@ -43,7 +44,7 @@ def svi(posteriors: Posteriors, laplace: Laplace, effort: Effort) -> Draws:
         with pyro.plate("posteriors", len(posteriors)):
             pyro.sample("coefficients", approximation)
 
-    steps = effort.warmup + effort.draws
+    steps = max(LEAST_STEPS, effort.warmup + 2 * effort.draws)
     optimizer = ClippedAdam({"lr": FIRST_RATE, "lrd": (LAST_RATE / FIRST_RATE) ** (1 / steps)})
     elbo = Trace_ELBO(PARTICLES, max_plate_nesting=1, vectorize_particles=True)
     # Pyro's parameter store is global. A scope keeps fits apart, and the user's own intact.

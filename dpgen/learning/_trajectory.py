@@ -1,179 +1,195 @@
-"""The learning trajectory: how the score on real rows moves as synthetic rows are added."""
+"""The learning trajectory: how the score on real rows moves as synthetic rows are added.
+
+The trunk is the score by the number of real rows alone, and a branch leaves it in m.
+"""
 
 import logging
-import math
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
+from scipy.stats import mannwhitneyu
 
 from dpgen._errors import OptionError
-from dpgen._progress import Progress, Watcher
-from dpgen._types import Bools, Floats, Ints
-from dpgen.learning._advice import Point, advise
-from dpgen.learning._draws import Effort
-from dpgen.learning._inference import infer, seeded
-from dpgen.learning._losses import LogLoss, Loss
-from dpgen.learning._options import TrajectoryOptions
-from dpgen.learning._posterior import Evidence, Posteriors, signed_rows
-from dpgen.learning._scores import Estimate, auroc
-from dpgen.tables._features import Features, labels
+from dpgen._progress import Watcher
+from dpgen.learning._advice import advise, best_point
+from dpgen.learning._design import FOLDS, Design, Point, Split, spaced
+from dpgen.learning._grid import Grid, Job
+from dpgen.learning._inference import seeded
+from dpgen.learning._models import RESAMPLED, Model
+from dpgen.learning._options import PRIOR_SD, SETS, TrajectoryOptions
+from dpgen.learning._points import EFFORTS, Result, Scorer, fit_points, pooled, predictives
+from dpgen.learning._summaries import curves_table, effective_samples_table, trunk_table
+from dpgen.tables._features import Features, labels, terms_of
+from dpgen.tables._predictives import Predictives
 from dpgen.tables._table import Table
 
 log = logging.getLogger(__name__)
 
-EFFORT = Effort(chains=2, warmup=50, draws=250)
-FOLDS = 5
 LEAST_SCORED_ROWS = 10
-FEWEST_ROWS = 25
-SIZES = 8
-BATCH_CELLS = 2**22
+LEAST_BRANCH_ROWS = 10
+# Lenient, as a learner with a hundred rows can hardly prove a link, and the gain is tested too.
+INFORMATIVE_P = 0.1
 
 
 @dataclass(frozen=True)
-class _Task:
-    """One posterior to fit at every point: its real rows, its stream, and the rows it scores."""
-
-    repeat: int
-    fitted: Bools
-    stream: Ints
-    scored: Bools
-
-
-@dataclass(frozen=True)
-class _Study:
-    real: Tensor
-    synthetic: Tensor
-    test: Tensor
-    tasks: list[_Task]
-    options: TrajectoryOptions
-
-    def log_scores(self, loss: Loss, rows: int) -> Floats:
-        """−log predictive at [repeat, test row]. NaN marks a fit that failed its diagnostics."""
-        scores = np.full((self.tasks[-1].repeat + 1, len(self.test)), np.nan)
-        terms = self.test.shape[1]
-        cells = (len(self.real) + rows + terms + EFFORT.chains * EFFORT.draws) * terms
-        step = max(1, BATCH_CELLS // cells)
-        for start in range(0, len(self.tasks), step):
-            tasks = self.tasks[start : start + step]
-            real = [self.real * torch.from_numpy(task.fitted)[:, None] for task in tasks]
-            synthetic = [self.synthetic[task.stream[:rows]] for task in tasks]
-            posteriors = Posteriors(
-                Evidence(torch.stack(real), LogLoss()),
-                Evidence(torch.stack(synthetic), loss),
-                self.options.prior_sd,
-            )
-            draws, _ = infer(posteriors, self.options.engine, EFFORT)
-            for task, coefficients, ok in zip(
-                tasks, draws.coefficients, draws.converged, strict=True
-            ):
-                if ok:
-                    scores[task.repeat, task.scored] = _log_score(
-                        self.test[torch.from_numpy(task.scored)], coefficients
-                    )
-        return scores
+class Findings:
+    curves: pd.DataFrame
+    trunk: pd.DataFrame
+    effective_samples: pd.DataFrame
+    advice: dict[str, Any]
+    candidates: Predictives | None
 
 
-def _log_score(rows: Tensor, coefficients: Tensor) -> Floats:
-    predictive = [(part @ coefficients.T).sigmoid_().mean(dim=1) for part in rows.split(1_000)]
-    return -torch.cat(predictive).clamp(min=1e-300).log().numpy()
+def check_rows(real: Table, test: Table, options: TrajectoryOptions) -> None:
+    """Raise now whatever the trajectory would."""
+    if (scored := len(test) or len(real)) < LEAST_SCORED_ROWS:
+        problem = f"has {scored} row(s), and scoring needs {LEAST_SCORED_ROWS}."
+        raise OptionError("test" if len(test) else "real", problem)
+    if max(options.real_rows or [0]) > len(real):
+        raise OptionError("real_rows", f"cannot pass the {len(real):,} real row(s) given.")
+    _ = options.models, options.torch_device, terms_of(real.schema)
 
 
 def learning_trajectory(
-    synthetic: Table, real: Table, test: Table | None, options: TrajectoryOptions, watch: Watcher
-) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """The curves, and the advice. Without test rows, the real ones are cross-validated."""
-    scored = real if test is None else test
-    if len(scored) < LEAST_SCORED_ROWS:
-        problem = f"has {len(scored)} row(s), and scoring needs at least {LEAST_SCORED_ROWS}."
-        raise OptionError("real" if test is None else "test", problem)
-    rng = np.random.default_rng(options.seed)
-    features = Features.scaled_to([synthetic, real])
-    sizes = _sizes(min(len(synthetic), options.max_rows))
-    tasks = _tasks(len(synthetic), len(real), 0 if test is None else len(test), options, rng)
-    own, made, held = (signed_rows(table, features) for table in (real, synthetic, scored))
-    study = _Study(own, made, held, tasks, options)
+    synthetic: Table, real: Table, test: Table, options: TrajectoryOptions, watch: Watcher
+) -> Findings:
+    grid, design = lay_out(synthetic, real, test, options)
+    splits = design.splits(options.repeats)
+    scorer = Scorer(grid, design.scored, watch)
+    most = min(len(split.real) for split in splits)
+    fewer = _smaller_counts(most, options)
 
-    grid = list(product(options.losses, sizes))
-    # A fit's time is roughly a fixed part and a part that follows its rows.
-    costs = np.cumsum([1_000 + rows for _, rows in grid])
-    watch(Progress("trajectory", 0, int(costs[-1])))
-    with seeded(options.seed):
-        baseline = study.log_scores(LogLoss(), 0)
-        scores = {}
-        for (loss, rows), cost in zip(grid, costs, strict=True):
-            scores[Point(loss, rows)] = study.log_scores(options.losses[loss], rows)
-            watch(Progress("trajectory", int(cost), int(costs[-1])))
+    with seeded(options.seed, options.torch_device):
+        results = scorer.results(_branches(options.models, [most], design), splits, "losses")
+        choices = {p: result for p, result in results.items() if p.model.loss != RESAMPLED}
+        scores = {point: result.log_score for point, result in choices.items()}
+        best = best_point(scores)
+        advice = advise(scores, _informative(grid, design, splits[0]), design.rng)
 
-    starts = {Point(loss, 0): baseline for loss in options.losses}
-    curves = pd.DataFrame(
-        {"loss": loss, "real_rows": len(real), "synthetic_rows": rows}
-        | _summary((starts | scores)[Point(loss, rows)], baseline, labels(scored))
-        for loss, rows in product(options.losses, [0, *sizes])
-    )
-    if failed := sum(_failures(values) for values in (baseline, *scores.values())):
+        followed, some = options.models, splits
+        if best and not options.real_rows:
+            # Branches that nobody asked for only give context: one model, and half the repeats.
+            followed = [best.model]
+            some = [split for split in splits if split.repeat <= max(1, splits[-1].repeat // 2)]
+        results |= scorer.results(_branches(followed, fewer, design), some, "branches")
+        trunk = _trunk(scorer, design, splits, results, options)
+        stop = best and _stopping_point(scorer, design, splits, best, results[best.root])
+
+    failed = sum(len(r.log_score.by_repeat) - len(r.log_score.repeats) for r in results.values())
+    if failed:
         log.warning(f"{failed} repeat(s) had a fit that failed its diagnostics, and were left out.")
-    gains = {point: _complete(baseline - values) for point, values in scores.items()}
-    advice = advise(gains, rng) | {
+    advice |= {
+        "stream_stopping_point": stop,
+        "failed_repeats": failed,
         "real_rows": len(real),
-        "scored_on": "cross-validation" if test is None else "test rows",
-        "options": options.model_dump() | {"repeats": len(baseline)},
+        "scored_rows": len(design.scored),
+        "scored_on": "test rows" if len(test) else "cross-validation",
+        "target": real.schema.target,
+        "predictors": [name for name in real.schema.columns if name != real.schema.target],
+        "options": options.model_dump(mode="json") | {"repeats": splits[-1].repeat + 1},
     }
-    return curves, advice
+    return Findings(
+        curves_table(results, options.models),
+        trunk_table(trunk),
+        effective_samples_table(results, trunk, options.models, design.rng),
+        advice,
+        predictives(grid, {point: result.draws for point, result in choices.items()}),
+    )
 
 
-def _sizes(most: int) -> list[int]:
-    """Numbers of synthetic rows: evenly spaced in the logarithm, and round but for the last."""
-    spaced = np.geomspace(min(FEWEST_ROWS, math.ceil(most / 10)), most, SIZES)[:-1]
-    return sorted({*(round(float(f"{rows:.2g}")) for rows in spaced), most})
+def loss_curves(
+    synthetic: Table, real: Table, test: Table, options: TrajectoryOptions
+) -> pd.DataFrame:
+    """Only the branches from all the real rows, scored on the test rows."""
+    grid, design = lay_out(synthetic, real, test, options)
+    scorer = Scorer(grid, design.scored, lambda progress: None)
+    points = _branches(options.models, [len(real)], design)
+    with seeded(options.seed, options.torch_device):
+        results = scorer.results(points, design.splits(options.repeats), "losses")
+    return curves_table(results, options.models)
 
 
-def _tasks(
-    synthetic_rows: int,
-    real_rows: int,
-    test_rows: int,
+def released_candidates(
+    synthetic: Table, options: TrajectoryOptions, watch: Watcher
+) -> Predictives | None:
+    """A trajectory's predictives for a learner with no rows. They depend on the release alone."""
+    nothing = synthetic.take(slice(0))
+    grid, design = lay_out(synthetic, nothing, nothing, options)
+    points = _branches(options.models, [0], design)
+    with seeded(options.seed, options.torch_device):
+        fitted = fit_points(grid, points, design.whole_splits(SETS), "candidates", watch)
+        return predictives(grid, {point: pooled(fits) for point, fits in fitted})
+
+
+def lay_out(
+    synthetic: Table, real: Table, test: Table, options: TrajectoryOptions
+) -> tuple[Grid, Design]:
+    table = real.joined(test, synthetic)
+    own, held, made = np.split(np.arange(len(table)), [len(real), len(real) + len(test)])
+    rng = np.random.default_rng(options.seed)
+    return (
+        Grid(table, Features.scaled_to([synthetic, real]), options, EFFORTS),
+        Design(own, held, made, min(len(made), options.max_rows), rng),
+    )
+
+
+def _smaller_counts(most: int, options: TrajectoryOptions) -> list[int]:
+    if options.real_rows is None:
+        return [count for count in (most // 4, most // 2) if count >= LEAST_BRANCH_ROWS]
+    return [count for count in options.real_rows if count < most]
+
+
+def _branches(models: Iterable[Model], counts: Iterable[int], design: Design) -> list[Point]:
+    """The branches' points and their roots. With no real rows, there are none to resample."""
+    points = [
+        Point(model, count, rows)
+        for model, count, rows in product(models, counts, design.sizes)
+        if count or model.loss != RESAMPLED
+    ]
+    return [*dict.fromkeys(point.root for point in points), *points]
+
+
+def _trunk(
+    scorer: Scorer,
+    design: Design,
+    splits: Sequence[Split],
+    results: Mapping[Point, Result],
     options: TrajectoryOptions,
-    rng: np.random.Generator,
-) -> list[_Task]:
-    """A stream's first m rows serve each m, so that a curve moves by the added rows alone."""
-    tasks = []
-    for repeat in range(options.repeats or (10 if test_rows else 3)):
-        if test_rows:
-            splits = [(np.ones(real_rows, bool), np.ones(test_rows, bool))]
-        else:
-            folds = rng.permutation(real_rows) % FOLDS
-            splits = [(folds != fold, folds == fold) for fold in range(FOLDS)]
-        for fitted, scored in splits:
-            stream = rng.choice(
-                synthetic_rows, min(synthetic_rows, options.max_rows), replace=False
-            )
-            tasks.append(_Task(repeat, fitted, stream, scored))
-    return tasks
+) -> dict[Point, Result]:
+    """Past the learner's own rows, the trunk borrows test rows from outside the fold it scores."""
+    roots = {point: result for point, result in results.items() if not point.synthetic_rows}
+    least, most = min(p.real_rows for p in roots), max(p.real_rows for p in roots)
+    if len(design.test):
+        splits = design.folded_splits(design.own, max(2, len(splits) // FOLDS))
+    end = min(most + options.max_rows, *(len(split.real) for split in splits))
+    first = most if len(design.test) else least
+    counts = [count for count in spaced(min(end, max(first, 10)), end) if count > first]
+    points = [Point(m, n, 0) for m in dict.fromkeys(p.model for p in roots) for n in counts]
+    return roots | scorer.results([p for p in points if p not in roots], splits, "trunk")
 
 
-def _complete(values: Floats) -> Floats:
-    """The repeats in which no fit failed."""
-    return values[~np.isnan(values).any(axis=1)]
+def _stopping_point(
+    scorer: Scorer, design: Design, splits: Sequence[Split], best: Point, root: Result
+) -> int:
+    """The best m for one stream: the synthetic rows in the order that they were given."""
+    in_order = [replace(split, stream=design.synthetic) for split in splits if split.repeat == 0]
+    points = [best._replace(synthetic_rows=rows) for rows in design.sizes]
+    curve = {0: root.log_score.by_repeat[0]}
+    for point, result in scorer.results(points, in_order, "one stream").items():
+        curve[point.synthetic_rows] = result.log_score.mean
+    return min(curve, key=lambda rows: np.nan_to_num(curve[rows], nan=np.inf))
 
 
-def _failures(values: Floats) -> int:
-    return len(values) - len(_complete(values))
-
-
-def _summary(log_scores: Floats, baseline: Floats, outcomes: Bools) -> dict[str, float]:
-    scores, gains = _complete(log_scores), _complete(baseline - log_scores)
-    unknown = Estimate(math.nan, math.nan)
-    estimates = {
-        "log_score": Estimate.of(scores) if len(scores) else unknown,
-        "auroc": auroc(scores, outcomes) if len(scores) else unknown,
-        "gain": Estimate.of(gains) if len(gains) else unknown,
-    }
-    return {
-        **{name: estimate.mean for name, estimate in estimates.items()},
-        **{f"{name}_se": estimate.se for name, estimate in estimates.items()},
-        "failed_repeats": _failures(log_scores),
-    }
+def _informative(grid: Grid, design: Design, split: Split) -> bool:
+    """Whether a fit to the synthetic rows alone ranks the real rows better than chance."""
+    job = Job(Model(loss="naive", prior_sd=PRIOR_SD), design.own[:0], split.stream)
+    (draws,) = grid.sample([job])
+    real = grid.table.take(np.r_[design.own, design.test])
+    risks, outcomes = grid.features.matrix(real) @ draws.coefficients.mean(0).numpy(), labels(real)
+    if outcomes.all() or not outcomes.any():
+        return False
+    return mannwhitneyu(risks[outcomes], risks[~outcomes], alternative="greater")[1] < INFORMATIVE_P

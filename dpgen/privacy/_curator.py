@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from randomgen import ChaCha
 
-from dpgen._types import Floats, Ints
+from dpgen._types import Bools, Floats, Ints
 from dpgen.privacy._ledger import Allowance, Ledger
 from dpgen.privacy._mechanisms import Exponential, Gaussian, SubsampledGaussian
 
 # Far above any count, yet small enough that a float beside it still resolves one row.
 PUBLIC_VALUE_LIMIT = 1e9
+# A summed value snaps to this many steps, as rounded noise would not hide a fraction.
+STEPS_A_UNIT = 1024
 
 
 def tamed(values: Floats) -> Floats:
@@ -21,26 +23,42 @@ def tamed(values: Floats) -> Floats:
     return np.clip(np.nan_to_num(values.astype(float)), -PUBLIC_VALUE_LIMIT, PUBLIC_VALUE_LIMIT)
 
 
+def secret_generator(insecure_noise_seed: int | None) -> np.random.Generator:
+    """Keyed by the operating system and never shared, so no seed call reaches it."""
+    key = secrets.randbits(256) if insecure_noise_seed is None else insecure_noise_seed
+    return np.random.Generator(ChaCha(key=key, rounds=20))
+
+
 class Curator:
     def __init__(self, ledger: Ledger, insecure_noise_seed: int | None = None) -> None:
         self.ledger = ledger
-        self._private = insecure_noise_seed is None
-        # Keyed by the operating system and held only here, so no seed call reaches it.
-        key = secrets.randbits(256) if insecure_noise_seed is None else insecure_noise_seed
-        self._secret = np.random.Generator(ChaCha(key=key, rounds=20))
+        self.private = insecure_noise_seed is None
+        self._secret = secret_generator(insecure_noise_seed)
 
     def __reduce__(self) -> Any:
         raise TypeError("a copy of the curator would repeat its noise and forget its spending")
 
     def statement(self) -> dict[str, Any]:
         """The content of privacy.json."""
-        return {"private": self._private, **self.ledger.statement()}
+        return {"private": self.private, **self.ledger.statement()}
 
     def counts(self, counts: Floats, allowance: Allowance) -> tuple[Floats, float]:
         """Noisy counts, and the noise's sd. Each row must be in at most one count."""
         mechanism = Gaussian.costing(allowance.rho)
         self.ledger.charge(allowance.stage, mechanism)
         return mechanism.perturb(counts, self._secret), mechanism.noise_multiplier
+
+    def total(self, values: Floats, allowance: Allowance) -> tuple[float, float]:
+        """The noisy sum of one value for each row, clamped to [-1, 1], and the noise's sd."""
+        mechanism = Gaussian.costing(allowance.rho)
+        self.ledger.charge(allowance.stage, mechanism)
+        steps = np.rint(tamed(values).clip(-1, 1) * STEPS_A_UNIT).sum(keepdims=True)
+        (noisy,) = mechanism.perturb(steps, self._secret, sensitivity=STEPS_A_UNIT)
+        return float(noisy) / STEPS_A_UNIT, mechanism.noise_multiplier
+
+    def coins(self, rows: int, chance: float) -> Bools:
+        """An independent secret coin for each row."""
+        return self._secret.random(rows) < chance
 
     def choose(self, scores: Floats, spread: float, allowance: Allowance) -> int:
         """The index of a high score, where one row's changes to the scores span `spread`."""

@@ -5,6 +5,7 @@ a sensitivity: each bounds one row's effect itself, whatever it is given.
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,8 @@ from torch import nn
 from dpgen._types import Floats, Ints
 from dpgen.privacy._curator import Curator, tamed
 from dpgen.privacy._discriminators import DiscriminatorChoice, PrivateGradient, StepPlan
-from dpgen.privacy._ledger import Allowance
+from dpgen.privacy._holdout import save_holdout
+from dpgen.privacy._ledger import Allowance, Ledger
 from dpgen.tables._coding import Coding, locate
 from dpgen.tables._dialect import Dialect
 from dpgen.tables._marginal import CodedRows, Marginal, Measurement
@@ -34,6 +36,16 @@ class PrivateTable:
     @classmethod
     def read(cls, source: TableSource, schema: Schema, dialect: Dialect, curator: Curator) -> Self:
         return cls(read_table(source, schema, dialect), curator)
+
+    def hold_out(self, share: float, path: Path, name: str) -> None:
+        """Move rows to a file for later scoring, before anything is measured."""
+        ledger = self._curator.ledger
+        if ledger.spent:
+            raise RuntimeError("rows that were measured cannot be given a second budget")
+        held = self._curator.coins(len(self._table), share)
+        unspent = Ledger(ledger.epsilon, ledger.delta)
+        save_holdout(path, name, self._table.take(held), unspent, self._curator.private)
+        self._table = self._table.take(~held)
 
     def count(self, allowance: Allowance) -> int:
         """The noisy number of rows. The true one is private."""

@@ -6,11 +6,12 @@ noisy answers. The run claims the ε asked for, whatever part of it is spent.
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from dpgen._errors import OptionError
-from dpgen.privacy._mechanisms import Mechanism
+from dpgen.privacy._mechanisms import MECHANISMS, Mechanism
 
 # Whole orders have an exact formula for DP-SGD. Up to 1024 these are among dp-accounting's
 # defaults, so that anyone can check a claim without tuning an accountant.
@@ -56,6 +57,18 @@ class Ledger:
         self.spent = 0.0
         self._spends: Counter[tuple[str, Mechanism]] = Counter()
         self._costs: dict[Mechanism, float] = {}
+
+    @classmethod
+    def resumed(cls, statement: Mapping[str, Any]) -> Self:
+        """The ledger that wrote this statement."""
+        ledger = cls(statement["epsilon"], statement["delta"])
+        if ledger.order != statement["order"]:
+            raise ValueError("its order is not the one that its budget gives")
+        for spend in map(dict, statement["spends"]):
+            stage, count, kind = spend.pop("stage"), spend.pop("count"), spend.pop("mechanism")
+            for _ in range(count):
+                ledger.charge(stage, MECHANISMS[kind](**spend))
+        return ledger
 
     def charge(self, stage: str, mechanism: Mechanism) -> None:
         """Book one use of a mechanism, or refuse it. Called before any noise is drawn."""

@@ -6,7 +6,7 @@ ledger's order, divided by that order.
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Self, TypeAlias
+from typing import ClassVar, Self, TypeAlias, get_args
 
 import numpy as np
 from scipy import special
@@ -21,7 +21,7 @@ def _require_positive(name: str, value: float) -> None:
 
 @dataclass(frozen=True)
 class Gaussian:
-    """For whole-number counts, of which one row changes one by 1."""
+    """For whole numbers, which one row moves by at most `sensitivity` in L2 distance."""
 
     name: ClassVar[str] = "gaussian"
     noise_multiplier: float
@@ -36,11 +36,11 @@ class Gaussian:
     def rho(self, order: int) -> float:
         return 1 / (2 * self.noise_multiplier**2)
 
-    def perturb(self, counts: Floats, secret: np.random.Generator) -> Floats:
+    def perturb(self, counts: Floats, secret: np.random.Generator, sensitivity: int = 1) -> Floats:
         """Rounding the noise first equals rounding the sum, and leaves no floating-point trace."""
         if not np.array_equal(counts, np.rint(counts)):
             raise ValueError("rounded noise would not hide the fraction of a count")
-        noise = secret.normal(0, self.noise_multiplier, counts.shape)
+        noise = secret.normal(0, self.noise_multiplier * sensitivity, counts.shape)
         return (counts.astype(np.int64) + np.rint(noise).astype(np.int64)).astype(float)
 
 
@@ -118,3 +118,4 @@ class SubsampledGaussian:
 
 
 Mechanism: TypeAlias = Gaussian | Exponential | SubsampledGaussian
+MECHANISMS: dict[str, type[Mechanism]] = {kind.name: kind for kind in get_args(Mechanism)}

@@ -15,7 +15,7 @@ Rows = Annotated[int, Field(ge=1, le=MAX_ROWS)]
 Share = Annotated[float, Field(ge=1e-3, le=1e3)]
 Width = Annotated[int, Field(ge=1, le=2048)]
 MethodName: TypeAlias = Literal[
-    "boosted-gan", "dpgan", "dpgan-drs", "pgb", "pgb-drs", "independent"
+    "boosted-gan", "dpgan", "dpgan-drs", "pgb", "pgb-drs", "independent", "laplace"
 ]
 
 
@@ -53,6 +53,7 @@ class Config(Settings):
     epsilon: Annotated[float, Field(gt=0, le=1e6)] | None = None
     delta: Annotated[float, Field(gt=0, lt=1)] = 1e-5
     rows: Rows | None = None
+    holdout: Annotated[float, Field(gt=0, le=0.9)] | None = None
     seed: Seed | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     wandb: Literal["off", "offline", "online"] = "off"

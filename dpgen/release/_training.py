@@ -5,20 +5,22 @@ import math
 import secrets
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
+from dpgen._device import chosen_device
 from dpgen._errors import OptionError
-from dpgen._files import check_unused
-from dpgen._progress import Watcher
+from dpgen._files import check_unused, make_folder
+from dpgen._progress import Progress, Watcher
 from dpgen.privacy._curator import Curator
 from dpgen.privacy._handle import PrivateTable
+from dpgen.privacy._laplace import perturbed_rows, rows_statement
 from dpgen.privacy._ledger import Ledger
 from dpgen.queries._columns import measure_columns
 from dpgen.release._config import MAX_ROWS, BudgetConfig, Config
-from dpgen.release._folder import RunWriter
+from dpgen.release._folder import RunWriter, enclosing_run, holdout_path
 from dpgen.release._methods import METHODS
 from dpgen.release._mixture import Mixture
 from dpgen.release._stages import Budget, Stages
@@ -49,17 +51,19 @@ def run_training(
 ) -> None:
     if config.epsilon is None:
         raise OptionError("epsilon", "is required.")
+    check_unused(out)
+    if config.method == "laplace":
+        _release_rows(data, schema, dialect, config, out, insecure_noise_seed, watching)
+        return
     curator = Curator(Ledger(config.epsilon, config.delta), insecure_noise_seed)
     config = _resolved(config)
-    check_unused(out)
+    if config.holdout:
+        _check_holdout(holdout_path(out))
     table = PrivateTable.read(data, schema, dialect, curator)
-    folder = RunWriter(out, schema)
-    folder.write_config(config)
-    if insecure_noise_seed is not None:
-        log.warning("The noise is seeded, so this run is NOT PRIVATE. Do not publish it.")
-
     # Written first so that no output lacks its claim, and last so that a failed run is on record.
-    folder.write_privacy(curator.statement())
+    folder = _open_folder(out, schema, config, curator.statement())
+    if config.holdout:
+        table.hold_out(config.holdout, holdout_path(out), folder.name_holdout())
     try:
         with watching(config) as watch:
             shares = config.budget.model_dump(exclude_none=True)
@@ -68,17 +72,54 @@ def run_training(
         folder.write_privacy(curator.statement())
 
 
+def _open_folder(out: Path, schema: Schema, config: Config, claim: dict[str, Any]) -> RunWriter:
+    folder = RunWriter(out, schema)
+    folder.write_config(config)
+    folder.write_privacy(claim)
+    if not claim["private"]:
+        log.warning("The noise is seeded, so this run is NOT PRIVATE. Do not publish it.")
+    return folder
+
+
+def _check_holdout(path: Path) -> None:
+    if path.exists():
+        raise OptionError("out", f"{path} already exists and is never overwritten. Name another.")
+    if run := enclosing_run(path):
+        raise OptionError("out", f"the held-out rows would land in {run}, which may be published.")
+    make_folder(path.parent)
+
+
+def _release_rows(
+    data: TableSource,
+    schema: Schema,
+    dialect: Dialect,
+    config: Config,
+    out: Path,
+    insecure_noise_seed: int | None,
+    watching: Watching,
+) -> None:
+    """The laplace method, which has no stages and no mixture."""
+    for option in ("rows", "holdout"):
+        if getattr(config, option) is not None:
+            raise OptionError(option, "laplace releases every row exactly once.")
+    assert config.epsilon is not None
+    rows = perturbed_rows(data, schema, dialect, config.epsilon, insecure_noise_seed)
+    folder = _open_folder(out, schema, config, rows_statement(config.epsilon, insecure_noise_seed))
+    with watching(config) as watch:
+        folder.write_synthetic(rows)
+        folder.write_manifest(len(rows), None)
+        watch(Progress("rows", 1, 1, config.epsilon))
+
+
 def _resolved(config: Config) -> Config:
     """The config with its seed, its device and every stage's share settled."""
-    if config.device == "cuda" and not torch.cuda.is_available():
-        raise OptionError("device", "cuda was asked for, but PyTorch finds no GPU.")
     defaults = METHODS[config.method].shares
     given = config.budget.model_dump(exclude_none=True)
     shares = {stage: given.get(stage, share) for stage, share in defaults.items()}
     return config.model_copy(
         update={
             "seed": secrets.randbits(32) if config.seed is None else config.seed,
-            "device": "cuda" if config.device != "cpu" and torch.cuda.is_available() else "cpu",
+            "device": chosen_device(config.device),
             "budget": BudgetConfig(**shares),
         }
     )
@@ -97,7 +138,8 @@ def _spend(table: PrivateTable, config: Config, budget: Budget, folder: RunWrite
     pool = METHODS[config.method].build(stages)
 
     mixture = Mixture(columns.coding, pool.codes, pool.weights)
-    folder.write_mixture(mixture, noisy_rows, stages.architecture)
+    folder.write_mixture(mixture)
+    folder.write_manifest(noisy_rows, stages.architecture)
     folder.write_synthetic(mixture.sample(config.rows or min(noisy_rows, MAX_ROWS), rng))
 
 

@@ -37,7 +37,7 @@ class Term:
         return (np.isnan(values) if self.missing else values == self.category).astype(float)
 
 
-def _terms(schema: Schema) -> list[Term]:
+def terms_of(schema: Schema) -> list[Term]:
     """Every predictor. A category's first value is its reference, and has no term."""
     terms = []
     for name, column in schema.columns.items():
@@ -53,7 +53,7 @@ def _terms(schema: Schema) -> list[Term]:
     if len(terms) > MAX_TERMS:
         raise InputError(
             f"the schema gives {len(terms):,} predictors, and the limit is {MAX_TERMS:,}. Leave "
-            "columns with many categories out of it."
+            "out columns with many categories."
         )
     return terms
 
@@ -68,7 +68,7 @@ class Features:
 
     @classmethod
     def scaled_to(cls, tables: Sequence[Table]) -> Self:
-        terms = _terms(tables[0].schema)
+        terms = terms_of(tables[0].schema)
         centres, scales = np.zeros(len(terms)), np.ones(len(terms))
         for at, term in enumerate(terms):
             values = np.concatenate([term.of(table) for table in tables])
@@ -79,9 +79,13 @@ class Features:
                     scales[at] = values.std() if np.ptp(values) else max(abs(values[0]), 1)
         return cls(terms, centres, scales)
 
+    @property
+    def width(self) -> int:
+        return 1 + len(self.terms)
+
     def matrix(self, table: Table) -> Floats:
         """A column of ones, and then the terms."""
-        matrix = np.ones((len(table), 1 + len(self.terms)))
+        matrix = np.ones((len(table), self.width), order="F")
         for at, term in enumerate(self.terms):
             matrix[:, 1 + at] = np.nan_to_num((term.of(table) - self.centres[at]) / self.scales[at])
         return matrix

@@ -24,15 +24,24 @@ CHUNK_ROWS = 20_000
 MAX_LINE_LENGTH = 1_000_000
 
 
-def read_table(source: TableSource, schema: Schema, dialect: Dialect, role: str = "data") -> Table:
-    """The schema's columns, with numbers clamped to their bounds. `role` names a DataFrame."""
+def read_unclamped(
+    source: TableSource, schema: Schema, dialect: Dialect, role: str = "data"
+) -> Table:
+    """The schema's columns, with numbers as they stand. `role` names a DataFrame in messages."""
     if isinstance(source, pd.DataFrame):
         origin, values = role, _read_frame(source, schema, dialect, role)
     else:
         origin, values = str(source), _read_file(Path(source), schema, dialect)
     if len(values) == 0:
         raise InputError(f"{origin} has no rows.")
-    for cells, (name, column) in zip(values.T, schema.columns.items(), strict=True):
+    return Table(schema, values)
+
+
+def read_table(source: TableSource, schema: Schema, dialect: Dialect, role: str = "data") -> Table:
+    """The schema's columns, with numbers clamped to their bounds."""
+    table = read_unclamped(source, schema, dialect, role)
+    origin = role if isinstance(source, pd.DataFrame) else source
+    for cells, (name, column) in zip(table.values.T, schema.columns.items(), strict=True):
         if isinstance(column, Number):
             outside = np.count_nonzero((cells < column.min) | (cells > column.max))
             if outside:
@@ -41,7 +50,7 @@ def read_table(source: TableSource, schema: Schema, dialect: Dialect, role: str 
                     f"{column.min:g} to {column.max:g} and were clamped."
                 )
             np.clip(cells, column.min, column.max, out=cells)
-    return Table(schema, values)
+    return table
 
 
 def read_tables(
@@ -146,7 +155,8 @@ def _rows(
 
 def _locate(names: Sequence[str], schema: Schema, origin: str) -> dict[str, int]:
     positions = locate_columns(names, schema, origin)
-    others = [name for at, name in enumerate(names) if at not in positions.values() and fold(name)]
+    listed_names = {"", *map(fold, [*schema.columns, *schema.unused])}
+    others = [name for name in names if fold(name) not in listed_names]
     if others:
         listed = ", ".join(map(quote, others[:10])) + (", ..." if len(others) > 10 else "")
         log.warning(f"{origin}: left out, as the schema does not list them: {listed}.")

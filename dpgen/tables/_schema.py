@@ -3,8 +3,8 @@
 import math
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
@@ -104,7 +104,7 @@ class Number(Settings):
         ticks = np.rint(scaled * 10.0**self.places).astype(np.int64)
         return np.clip(ticks, self.first_tick, self.last_tick)
 
-    def from_ticks(self, ticks: Ints) -> Floats:
+    def from_ticks(self, ticks: Ints | Floats) -> Floats:
         return ticks / 10.0**self.places
 
 
@@ -125,6 +125,14 @@ class Schema:
     target: str | None = None
     positive: str | None = None
     missing: tuple[str, ...] = ("",)
+    unused: tuple[str, ...] = ()  # columns that a file may hold, but that are not read
+
+    def only(self, names: Collection[str]) -> Self:
+        return replace(
+            self,
+            columns={name: column for name, column in self.columns.items() if name in names},
+            unused=(*self.unused, *(name for name in self.columns if name not in names)),
+        )
 
     def entries(self) -> dict[str, Any]:
         """The schema as its YAML file has it."""

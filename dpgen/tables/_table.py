@@ -39,6 +39,14 @@ class Table:
     def take(self, rows: Ints | Bools | slice) -> Self:
         return type(self)(self.schema, self.values[rows])
 
+    def joined(self, *others: "Table") -> Self:
+        parts = [self.values, *(other.values for other in others)]
+        return type(self)(self.schema, np.concatenate(parts))
+
+    def narrowed(self, schema: Schema) -> Self:
+        """The same rows under a schema that has some of these columns."""
+        return type(self)(schema, np.column_stack([self.column(name) for name in schema.columns]))
+
     def to_frame(self) -> pd.DataFrame:
         columns = self.schema.columns.items()
         return pd.DataFrame({name: _typed(self.column(name), column) for name, column in columns})
@@ -60,7 +68,7 @@ def _typed(values: Floats, column: Column) -> pd.Series:
     if isinstance(column, Category):
         codes = np.nan_to_num(values, nan=-1).astype(int)
         return pd.Series(pd.Categorical.from_codes(codes, pd.Index(column.values)))
-    if column.type == "integer":
+    if column.type == "integer" and not (np.abs(values) >= 2**63).any():
         return pd.Series(values).astype("Int64" if column.nullable else "int64")
     return pd.Series(values)
 

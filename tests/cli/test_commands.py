@@ -11,6 +11,7 @@ from dpgen.privacy._ledger import Ledger
 
 TRAIN = "train --data data.csv --schema schema.yaml --epsilon 1 --out run"
 LEARN = "--synthetic data.csv --schema schema.yaml --out run"
+CANDIDATES = "learnt/candidates.safetensors"
 
 
 def status(line):
@@ -47,6 +48,22 @@ BAD = [
     (f"evaluate fit {LEARN} --weight -1", "--weight"),
     (f"evaluate fit {LEARN} --real bad.csv", "bad.csv, line 302"),
     (f"evaluate trajectory {LEARN}", "--real, --test or both"),
+    (f"evaluate fit {LEARN} --rows 301", "--rows: 301 is more than the 300 given"),
+    (f"evaluate fit {LEARN} --rows 0", "--real"),
+    (f"evaluate fit {LEARN} --loss naive --weight 2", "--weight"),
+    (f"evaluate fit {LEARN} --predictors agee", "--predictors: 'agee' is not a column. Did you"),
+    (f"evaluate fit {LEARN} --predictors age ill", "'ill' is the target"),
+    (f"evaluate fit {LEARN} --advice data.csv", "data.csv is missing or damaged"),
+    (f"evaluate fit {LEARN} --predict bad.csv", "bad.csv, line 302"),
+    ("evaluate fit --synthetic data.csv --out run", "--schema"),
+    (f"evaluate trajectory {LEARN} --real data.csv --real-rows 301", "--real-rows"),
+    (f"evaluate trajectory {LEARN} --real data.csv --beta 0.5,0", "--beta: "),
+    (f"evaluate trajectory {LEARN} --real data.csv --losses resampled", "--losses"),
+    ("evaluate score --run . --out run", "not a finished run"),
+    ("evaluate score --run . --out run --share 2", "--share"),
+    ("study --config quick.yaml --out run", "needs 'study: gaussian'"),
+    (f"{TRAIN} --holdout 1", "--holdout"),
+    (f"{TRAIN} --method laplace", "--method: laplace needs numbers"),
     (f"evaluate utility {LEARN}", "--data"),
     pytest.param(
         f"{TRAIN} --device cuda",
@@ -71,17 +88,19 @@ def test_bad_input_is_named_and_costs_nothing(workdir, capsys, monkeypatch, line
 
 def test_the_whole_chain_on_the_example(workdir, capsys):
     assert status("example --out example") == 0
-    assert status("train --config quick.yaml --seed 0 --insecure-noise-seed 0") == 0
+    assert status("train --config quick.yaml --holdout 0.1 --seed 0 --insecure-noise-seed 0") == 0
     said = capsys.readouterr()
     assert "NOT PRIVATE" in said.out
     assert all(word in said.err for word in ("marginals", "left", "ε so far 1"))
 
-    (run,) = Path("runs").iterdir()
+    (run,) = Path("runs").glob("*/")
     assert status(f"sample {run} --rows 60 --seed 0 --out more.csv") == 0
     given = f"--synthetic more.csv --schema {run}/schema.yaml --out learnt"
     own, test = "--real example/own.csv --seed 0", "--test example/test.csv"
-    assert status(f"evaluate fit {given} {own} --engine svi") == 0
     assert status(f"evaluate trajectory {given} {own} {test} --repeats 2") == 0
+    assert status(f"evaluate fit {given} {own} --advice learnt/advice.json --sets 2") == 0
+    assert status(f"evaluate score --run {run} --candidates {CANDIDATES} --out answer") == 0
+    assert "50% of the held-out rows' budget is left" in capsys.readouterr().out
     assert status(f"evaluate utility {given} --data example/private.csv {test}") == 0
 
     assert list(pd.read_csv("learnt/coefficients.csv")) == ["term", "mean", "sd", "lower", "upper"]

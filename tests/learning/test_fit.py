@@ -2,8 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from sklearn.metrics import log_loss
 
 import dpgen
+from dpgen.release import _example
 from tests.support import SCHEMA, logistic_rows, logistic_schema, patients
 
 
@@ -78,3 +80,66 @@ def test_categories_and_missing_values_become_terms():
 def test_a_schema_without_an_outcome_is_refused():
     with pytest.raises(dpgen.InputError, match="'target'"):
         dpgen.fit(patients(10), {"columns": SCHEMA["columns"]})
+
+
+def test_the_engines_agree_on_a_real_table():
+    """In posterior sds: 0.2 for the samplers, and 0.35 for SVI, whose normal has no skew."""
+    survey = _example.load_example()
+    options = {"real": survey.own, "predictors": ["rate_marriage", "age", "religious", "children"]}
+    by_engine = {
+        engine: fit(survey.private[:400], _example.SCHEMA, engine=engine, **options)[0]
+        for engine in ("nuts", "hmc", "svi")
+    }
+    nuts = by_engine.pop("nuts")
+    for table, tolerance in zip(by_engine.values(), (0.2, 0.35), strict=True):
+        assert ((table["mean"] - nuts["mean"]).abs() < tolerance * nuts["sd"]).all()
+        np.testing.assert_allclose(table["sd"], nuts["sd"], rtol=tolerance * 0.6)
+
+
+def test_the_effective_loss_counts_any_number_of_rows_as_e():
+    rows, schema = logistic_rows(4000, {"x": 1}, 0), logistic_schema("x")
+    worth_200, _ = fit(rows, schema, loss="effective", effective_rows=200)
+    whole, _ = fit(rows, schema, loss="naive")
+    np.testing.assert_allclose(worth_200["sd"], whole["sd"] * 20**0.5, rtol=0.15)
+
+
+def test_averaging_over_sets_predicts_better_than_one_set():
+    slopes = dict.fromkeys("abcd", 1)
+    rows, new = logistic_rows(2000, slopes, 0), logistic_rows(2000, slopes, 1)
+
+    def log_score(sets):
+        result = dpgen.fit(rows, logistic_schema(*slopes), rows=30, sets=sets, seed=0)
+        assert result.diagnostics["sets"] == sets
+        return log_loss(new["y"], result.predict(new.drop(columns="y"))["probability"])
+
+    assert log_score(20) < log_score(1) - 0.01
+
+
+def test_odds_ratios_and_predictions_follow_the_coefficients(tmp_path):
+    rows, new = logistic_rows(3000, {"x": 1}, 0, intercept=-1), pd.DataFrame({"x": [-1.0, 2.0]})
+    result = dpgen.fit(rows, logistic_schema("x"), predict=new, engine="hmc", seed=0, out=tmp_path)
+    intercept, slope = result.coefficients["mean"]
+    assert result.odds_ratios["odds_ratio"].tolist() == pytest.approx([np.exp(slope)])
+    predictions = pd.read_csv(tmp_path / "predictions.csv")
+    expected = 1 / (1 + np.exp(-intercept - slope * new["x"]))
+    np.testing.assert_allclose(predictions["probability"], expected, atol=0.005)
+    assert ((predictions["lower"] < expected) & (expected < predictions["upper"])).all()
+
+
+ADVICE = {"synthetic_rows": 40, "loss": "weighted", "weight": 0.2, "predictors": ["age"]}
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, (40, "weighted", 0.2)),
+        ({"rows": 10, "weight": 0.7}, (10, "weighted", 0.7)),
+        ({"loss": "naive"}, (40, "naive", None)),
+        ({"advice": ADVICE | {"synthetic_rows": 0, "loss": None}}, (0, "beta", 1.25)),
+    ],
+)
+def test_advice_is_followed_unless_overridden(options, expected):
+    options = {"advice": ADVICE, "real": patients(30, seed=1), "sets": 2} | options
+    table, diagnostics = fit(patients(100), SCHEMA, **options)
+    assert list(table.index) == ["intercept", "age"]
+    assert tuple(diagnostics[key] for key in ("synthetic_rows", "loss", "weight")) == expected

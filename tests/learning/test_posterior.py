@@ -9,17 +9,20 @@ from dpgen.learning._losses import BetaLoss, LogLoss
 from dpgen.learning._posterior import Evidence, Posteriors
 from dpgen.learning._svi import model
 
-LOSSES = [LogLoss(0.5), BetaLoss(0.5, 1.25)]
+LOSSES = [LogLoss(), BetaLoss(0.5)]
 
 
 def posteriors(loss, terms):
     rng = np.random.default_rng(0)
     real, synthetic = (torch.from_numpy(rng.normal(0.3, 1, (2, n, terms))) for n in (20, 60))
-    return Posteriors(Evidence(real, LogLoss()), Evidence(synthetic, loss), prior_sd=2.0)
+    weights = real.new_tensor([0.5, 1.25])
+    return Posteriors(
+        Evidence(real, LogLoss(), weights**0), Evidence(synthetic, loss, weights), 2.0
+    )
 
 
 def test_the_beta_loss_has_its_check_values():
-    values = BetaLoss(0.5, 1).value(torch.tensor([0.0, -2.0]))
+    values = BetaLoss(0.5).value(torch.tensor([0.0, -2.0]))
     np.testing.assert_allclose(values, [-0.942809, -0.111988], atol=1e-6)
 
 
@@ -55,11 +58,13 @@ def test_each_engine_agrees_with_quadrature(engine, loss):
     density = (-batch.energy(grid.expand(2, -1)[..., None])).softmax(dim=1)
     mean = density @ grid
     sd = (density @ grid**2 - mean**2).sqrt()
-    with seeded(0):
-        draws, _ = infer(batch, engine, Effort(chains=2, warmup=100, draws=600))
+    with seeded(0, torch.device("cpu")):
+        draws = infer(batch, engine, Effort(chains=2, warmup=100, draws=600))
     assert draws.converged.all()
     assert ((draws.coefficients[..., 0].mean(dim=1) - mean).abs() < 0.15 * sd).all()
-    torch.testing.assert_close(draws.coefficients[..., 0].std(dim=1), sd, rtol=0.12, atol=0)
+    torch.testing.assert_close(
+        draws.coefficients[..., 0].std(dim=1).double(), sd, rtol=0.12, atol=0
+    )
 
 
 def test_diagnostics_fail_chains_that_disagree_stick_or_diverge():

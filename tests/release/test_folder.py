@@ -85,7 +85,7 @@ def test_nothing_is_overwritten(train, copied):
 
 def test_a_newer_format_asks_for_an_upgrade(copied):
     (copied / "run.json").write_text(json.dumps({"format_version": 99}))
-    with pytest.raises(dpgen.InputError, match=r"format version 99.*Upgrade"):
+    with pytest.raises(dpgen.InputError, match=r"format version '99'.*Upgrade"):
         dpgen.load(copied)
 
 

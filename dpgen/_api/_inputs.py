@@ -1,0 +1,78 @@
+"""What the learner's entry points read: a release, its schema, and real rows."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from dpgen._api._run import Run
+from dpgen._errors import InputError, OptionError, quote, suggest
+from dpgen.release._folder import SYNTHETIC, StoredRun
+from dpgen.tables._dialect import Dialect
+from dpgen.tables._features import with_outcome
+from dpgen.tables._read import read_tables
+from dpgen.tables._schema import Schema, SchemaSource, fold, load_schema
+from dpgen.tables._table import Table, TableSource
+
+ReleaseSource: TypeAlias = TableSource | Run
+Predictors: TypeAlias = str | Iterable[str]
+
+MOST_FRESH_ROWS = 500_000
+MOST_FRESH_CELLS = 20_000_000
+
+
+class Release:
+    """Synthetic rows from a table, or from a run, which can draw more than it wrote."""
+
+    def __init__(
+        self, source: ReleaseSource, schema: SchemaSource | None, predictors: Predictors | None
+    ) -> None:
+        if isinstance(source, str | os.PathLike) and Path(source).is_dir():
+            source = Run(source)
+        self._run: StoredRun | None = None
+        if isinstance(source, Run):
+            self._run, source = source._stored, source.path / SYNTHETIC
+        self._source = source
+        if schema is not None:
+            whole = load_schema(schema)
+        elif self._run is not None:
+            whole = self._run.schema
+        else:
+            raise OptionError("schema", "is required, unless the rows come from a run folder.")
+        whole.outcome()
+        self.schema = whole if predictors is None else _with_predictors(whole, predictors)
+        if self._run is not None:
+            for name, column in self.schema.columns.items():
+                if self._run.schema.columns.get(name) != column:
+                    raise InputError(f"the schema's column {quote(name)} is not the run's.")
+
+    def read(
+        self, dialect: Dialect, wanted_rows: int, seed: int, **real: TableSource | None
+    ) -> dict[str, Table]:
+        """The tables by role. One that was not given is empty."""
+        tables = read_tables(self.schema, dialect, {"synthetic": self._source, **real})
+        written = tables["synthetic"]
+        most = min(MOST_FRESH_ROWS, MOST_FRESH_CELLS // len(self.schema.columns))
+        if self._run is not None and (lacking := min(wanted_rows, most) - len(written)) > 0:
+            fresh = self._run.sample(lacking, np.random.default_rng(seed))
+            tables["synthetic"] = written.joined(fresh.narrowed(self.schema))
+        empty = dict.fromkeys(real, written.take(slice(0)))
+        return empty | {role: with_outcome(table, role) for role, table in tables.items()}
+
+
+def _with_predictors(schema: Schema, predictors: Predictors) -> Schema:
+    """Names may be joined by commas, unless that is a column's own name."""
+    known = {fold(name): name for name in schema.columns}
+    chosen = []
+    for text in map(str, [predictors] if isinstance(predictors, str) else predictors):
+        for name in filter(fold, [text] if fold(text) in known else text.split(",")):
+            if fold(name) not in known:
+                hint = suggest(name.strip(), schema.columns)
+                raise OptionError("predictors", f"{quote(name.strip())} is not a column.{hint}")
+            chosen.append(known[fold(name)])
+    target, _ = schema.outcome()
+    if target in chosen:
+        raise OptionError("predictors", f"{quote(target)} is the target.")
+    return schema.only([*chosen, target])

@@ -1,0 +1,92 @@
+"""How many synthetic rows a learner should use."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from dpgen._api._inputs import Predictors, Release, ReleaseSource
+from dpgen._errors import OptionError
+from dpgen._types import PathLike
+from dpgen.evaluation._results_folder import ResultsFolder
+from dpgen.learning._options import TrajectoryOptions
+from dpgen.learning._trajectory import check_rows, learning_trajectory
+from dpgen.report._progress_bar import progress_bar
+from dpgen.report._trajectory_page import trajectory_page
+from dpgen.report._trajectory_plots import trajectory_png
+from dpgen.tables._dialect import Dialect
+from dpgen.tables._schema import SchemaSource
+from dpgen.tables._table import TableSource
+
+Numbers: TypeAlias = float | Iterable[float]
+
+FILES = [
+    "trajectory.csv",
+    "trunk.csv",
+    "effective_samples.csv",
+    "advice.json",
+    "candidates.safetensors",
+    "trajectory.png",
+    "trajectory.html",
+]
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectory:
+    """The content of trajectory.csv, trunk.csv, effective_samples.csv and advice.json."""
+
+    curves: pd.DataFrame
+    trunk: pd.DataFrame
+    effective_samples: pd.DataFrame
+    advice: dict[str, Any]
+
+
+def trajectory(
+    synthetic: ReleaseSource,
+    schema: SchemaSource | None = None,
+    *,
+    real: TableSource | None = None,
+    test: TableSource | None = None,
+    predictors: Predictors | None = None,
+    losses: str | Iterable[str] | None = None,
+    beta: Numbers | None = None,
+    weight: Numbers | None = None,
+    effective_rows: Numbers | None = None,
+    prior_sd: Numbers | None = None,
+    real_rows: int | Iterable[int] | None = None,
+    repeats: int | None = None,
+    max_rows: int | None = None,
+    engine: str | None = None,
+    device: str | None = None,
+    seed: int | None = None,
+    out: PathLike | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    progress: bool = True,
+) -> Trajectory:
+    """Score the model on real rows as synthetic rows are added, and say how many to use.
+
+    The arguments are the flags of `dpgen evaluate trajectory`, and None stands for the default.
+    Several values of a model's setting make a curve each.
+    """
+    options = TrajectoryOptions.from_options(
+        {"losses": losses, "beta": beta, "weight": weight, "effective_rows": effective_rows}
+        | {"prior_sd": prior_sd, "real_rows": real_rows, "repeats": repeats, "max_rows": max_rows}
+        | {"engine": engine, "device": device, "seed": seed}
+    )
+    if real is None and test is None:
+        raise OptionError("real", "a trajectory needs real rows: give --real, --test or both.")
+    dialect = Dialect.from_options({"encoding": encoding, "decimal": decimal})
+    release = Release(synthetic, schema, predictors)
+    tables = release.read(dialect, options.wanted_rows, options.seed, real=real, test=test)
+    check_rows(tables["real"], tables["test"], options)
+    folder = ResultsFolder(out, FILES, saw_real_rows=True)
+    with progress_bar(progress) as watch:
+        found = learning_trajectory(**tables, options=options, watch=watch)
+    result = Trajectory(found.curves, found.trunk, found.effective_samples, found.advice)
+    if out is not None:
+        candidates = found.candidates.to_bytes() if found.candidates else None
+        pictures = trajectory_png(found), trajectory_page(found)
+        folder.write(*vars(result).values(), candidates, *pictures)
+    return result

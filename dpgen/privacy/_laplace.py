@@ -1,0 +1,72 @@
+"""The `laplace` method: every row, with noise on each number. It is the exception to the rules.
+
+Its guarantee is pure ε for *replacing* a row, so the number of rows is public, and it spends the
+whole budget in its one step.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from dpgen._errors import OptionError, quote
+from dpgen.privacy._curator import secret_generator
+from dpgen.tables._dialect import Dialect
+from dpgen.tables._read import read_table
+from dpgen.tables._schema import Number, Schema
+from dpgen.tables._table import Table, TableSource
+
+# Values snap to a grid this many times finer than the noise, where rounded noise misses no point.
+STEPS_A_SCALE = 4096
+LARGEST_SCALE = 1e100
+
+
+def noise_scale(schema: Schema, epsilon: float) -> float:
+    """S / ε. Replacing a row moves it by at most S, the sum of the ranges, in L1 distance."""
+    scale = sum(column.max - column.min for column in _numbers(schema)) / epsilon
+    if scale > LARGEST_SCALE:
+        raise OptionError("epsilon", f"{epsilon:g} is too small for the noise to be written.")
+    return scale
+
+
+def _numbers(schema: Schema) -> list[Number]:
+    numbers = []
+    for name, column in schema.columns.items():
+        if not isinstance(column, Number) or column.nullable:
+            raise OptionError(
+                "method", f"laplace needs numbers that are never missing, unlike {quote(name)}."
+            )
+        numbers.append(column)
+    return numbers
+
+
+def perturbed_rows(
+    source: TableSource,
+    schema: Schema,
+    dialect: Dialect,
+    epsilon: float,
+    insecure_noise_seed: int | None,
+) -> Table:
+    """The rows, shuffled and noised. They are not clamped to the schema's bounds."""
+    secret, scale = secret_generator(insecure_noise_seed), noise_scale(schema, epsilon)
+    table = read_table(source, schema, dialect)
+    columns = []
+    for values, column in zip(table.values.T, _numbers(schema), strict=True):
+        scale_in_ticks = scale * 10.0**column.places
+        step = max(1.0, scale_in_ticks // STEPS_A_SCALE)
+        # Counting whole steps from the lower bound can only narrow the column's range.
+        steps = (column.to_ticks(values) - column.first_tick) // step
+        noisy = steps + np.rint(secret.laplace(0, scale_in_ticks / step, len(steps)))
+        columns.append(column.from_ticks(column.first_tick + noisy * step + (step - 1) // 2))
+    return Table(schema, secret.permutation(np.column_stack(columns)))
+
+
+def rows_statement(epsilon: float, insecure_noise_seed: int | None) -> dict[str, Any]:
+    """The content of privacy.json."""
+    return {
+        "private": insecure_noise_seed is None,
+        "epsilon": epsilon,
+        "delta": 0.0,
+        "order": None,
+        "neighbours": "replace one row",
+        "spends": [{"stage": "rows", "count": 1, "mechanism": "laplace", "epsilon": epsilon}],
+    }

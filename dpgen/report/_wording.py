@@ -1,0 +1,44 @@
+"""Advice in words, the same on the console, in the plot and on the page."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+INTERVAL_CAVEAT = (
+    "Intervals from synthetic rows leave out the privacy noise, so they miss the real value more "
+    "often than 1 time in 20, and far more often at a small epsilon or from a small table."
+)
+SHAPES = {
+    "always_helps": "The curve always helps: it does not clearly rise again within the rows tried.",
+    "turns": "The curve turns: past its lowest point, more synthetic rows do harm.",
+    "only_hurts": "The curve only hurts: it is lowest with no synthetic rows.",
+}
+_SYMBOLS = {"beta": "β", "weight": "w", "effective_rows": "e"}
+
+
+def model_name(model: Mapping[Any, Any], with_prior: bool = False) -> str:
+    """From a table's row or the advice, where a setting that does not apply is NaN or None."""
+    symbols = _SYMBOLS | ({"prior_sd": "prior sd"} if with_prior else {})
+    settings = [
+        f"{symbol} = {model[name]:g}"
+        for name, symbol in symbols.items()
+        if model.get(name) is not None and not math.isnan(model[name])
+    ]
+    return f"{model['loss']} ({', '.join(settings)})" if settings else model["loss"]
+
+
+def instruction(advice: Mapping[str, Any]) -> str:
+    if not advice["synthetic_rows"]:
+        return "use no synthetic rows"
+    loss = model_name({**advice, "loss": f"{advice['loss']} loss"})
+    return f"use {advice['synthetic_rows']:,} synthetic rows with the {loss}"
+
+
+def evidence(advice: Mapping[str, Any]) -> list[str]:
+    if advice["gain"] is None:
+        return []
+    return [
+        f"At the best point, {advice['best_synthetic_rows']:,} rows, the gain in log score is "
+        f"{advice['gain']:.4f} (95%: {advice['gain_lower']:.4f} to {advice['gain_upper']:.4f}).",
+        SHAPES[advice["shape"]],
+    ]
