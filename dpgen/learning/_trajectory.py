@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 LEAST_SCORED_ROWS = 10
 LEAST_BRANCH_ROWS = 10
+TRUNK_REACH = 1_000  # at least, as synthetic rows can be worth more than their number
 # Lenient, as a learner with a hundred rows can hardly prove a link, and the gain is tested too.
 INFORMATIVE_P = 0.1
 
@@ -165,7 +166,7 @@ def _trunk(
     least, most = min(p.real_rows for p in roots), max(p.real_rows for p in roots)
     if len(design.test):
         splits = design.folded_splits(design.own, max(2, len(splits) // FOLDS))
-    end = min(most + options.max_rows, *(len(split.real) for split in splits))
+    end = min(most + max(options.max_rows, TRUNK_REACH), *(len(split.real) for split in splits))
     first = most if len(design.test) else least
     counts = [count for count in spaced(min(end, max(first, 10)), end) if count > first]
     points = [Point(m, n, 0) for m in dict.fromkeys(p.model for p in roots) for n in counts]

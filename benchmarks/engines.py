@@ -1,0 +1,80 @@
+"""Effective draws a second of the batched engine and of Pyro's NUTS, side by side on one thread.
+
+    python benchmarks/engines.py SYNTHETIC.csv SCHEMA.yaml OWN.csv
+
+The grid is a trajectory's: 8 values of m, 3 losses and 20 draws. NUTS takes one posterior after
+another, so its rate on one draw of each point is its rate on the grid. A posterior counts for its
+worst coefficient's effective draws, and never for more than it drew. Set-up and warm-up are timed.
+"""
+
+import argparse
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+import torch
+from pyro.infer import MCMC, NUTS
+
+from dpgen.learning._design import Point
+from dpgen.learning._draws import Draws, Effort
+from dpgen.learning._grid import Grid, Job
+from dpgen.learning._options import SamplerOptions, TrajectoryOptions
+from dpgen.learning._svi import model
+from dpgen.learning._trajectory import lay_out
+from dpgen.tables._dialect import Dialect
+from dpgen.tables._read import read_table
+from dpgen.tables._schema import load_schema
+
+NUTS_EFFORT = Effort(chains=2, warmup=100, draws=300)
+
+
+def plain_nuts(grid: Grid, jobs: Sequence[Job]) -> Iterable[Draws]:
+    """The Pyro model under NUTS with its default settings."""
+    for job in jobs:
+        chains = []
+        for _ in range(NUTS_EFFORT.chains):
+            mcmc = MCMC(NUTS(model), NUTS_EFFORT.draws, NUTS_EFFORT.warmup, disable_progbar=True)
+            mcmc.run(grid.posteriors([job]))
+            chains.append(mcmc.get_samples()["coefficients"][:, 0])
+        yield Draws.of_chains(torch.stack(chains)[None], torch.zeros(1))
+
+
+def tuned_nuts(grid: Grid, jobs: Sequence[Job]) -> Iterable[Draws]:
+    """`--engine nuts`: a potential function, whitened by the Laplace approximation."""
+    efforts = dict.fromkeys(grid.efforts, NUTS_EFFORT)
+    return replace(grid, options=SamplerOptions(engine="nuts"), efforts=efforts).sample(jobs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    for name in ("synthetic", "schema", "own"):
+        parser.add_argument(name)
+    paths = parser.parse_args()
+    torch.set_num_threads(1)
+    schema = load_schema(paths.schema)
+    synthetic, own = (read_table(path, schema, Dialect()) for path in (paths.synthetic, paths.own))
+    options = TrajectoryOptions(losses=("naive", "weighted", "beta"), device="cpu")
+    grid, design = lay_out(synthetic, own, own.take(slice(0)), options)
+    points = [Point(model, len(own), rows) for model in options.models for rows in design.sizes]
+    splits = design.whole_splits(20)
+
+    engines: dict[str, tuple[Callable[[Grid, Sequence[Job]], Iterable[Draws]], int]] = {
+        "`--engine hmc`": (Grid.sample, len(splits)),
+        "`--engine nuts`": (tuned_nuts, 1),
+        "Pyro's NUTS on the model, with its defaults": (plain_nuts, 1),
+    }
+    print("| Engine | Posteriors | Seconds | Effective draws a second | `hmc` is faster by |")
+    print("|---|---|---|---|---|")
+    rates = []
+    for name, (sample, draws) in engines.items():
+        jobs = [split.job(point) for point in points for split in splits[:draws]]
+        start = time.perf_counter()
+        effective = sum(fit.diagnostics["effective_draws"].item() for fit in sample(grid, jobs))
+        seconds = time.perf_counter() - start
+        rates.append(effective / seconds)
+        figures = f"{len(jobs)} | {seconds:.1f} | {rates[-1]:,.0f} | {rates[0] / rates[-1]:.0f}"
+        print(f"| {name} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
