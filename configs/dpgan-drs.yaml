@@ -8,8 +8,8 @@ budget:  # shares, relative to each other
   gan: 0.8         # the discriminator's DP-SGD steps
 
 gan:
-  steps: 2000
+  # steps: 1000  # by default it follows the budget and the noisy count
   batch_size: 512  # real rows expected, and fakes drawn, at each step
-  checkpoints: 50  # evenly spaced over the last three quarters of training
+  checkpoints: 25  # evenly spaced over the last three quarters of training
   generator_width: 64
   discriminator_width: 32

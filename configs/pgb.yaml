@@ -9,13 +9,13 @@ budget:  # shares, relative to each other
   boosting: 0.1    # choosing among the saved discriminators
 
 gan:
-  steps: 2000
+  # steps: 1000  # by default it follows the budget and the noisy count
   batch_size: 512  # real rows expected, and fakes drawn, at each step
-  checkpoints: 50  # evenly spaced over the last three quarters of training
+  checkpoints: 25  # evenly spaced over the last three quarters of training
   generator_width: 64
   discriminator_width: 32
 
 boosting:
-  rounds: 400
-  learning_rate: 0.01
+  rounds: 100
+  learning_rate: 0.04
   # pool_rows: 100000  # by default it follows the noisy count

@@ -17,9 +17,8 @@ GENERATOR_POWER = 0.5
 
 def gibbs_sweep(pool: Pool, potentials: Sequence[Potential], rng: np.random.Generator) -> Pool:
     """Redraw each column in turn under p(x | latent)^power · exp(Σ θ), with the latent held."""
-    codes = pool.codes.copy(order="F")
+    rows = CodedRows(pool.codes.copy(order="F"))
     for column in rng.permutation(len(pool.sizes)):
-        rows = CodedRows(codes)
         logs = pool.log_probabilities[column]
         # Flatten what the latent adds, but not how common each code is overall.
         overall = np.log(np.exp(logs[:2000]).mean(axis=0))
@@ -27,8 +26,8 @@ def gibbs_sweep(pool: Pool, potentials: Sequence[Potential], rng: np.random.Gene
         for potential in potentials:
             if any(axis.column == column for axis in potential.marginal.axes):
                 terms.append(_conditional(potential, column, rows))
-        codes[:, column] = draw_codes(terms, rng)
-    return replace(pool, codes=codes)
+        rows.set_column(column, draw_codes(terms, rng))
+    return replace(pool, codes=rows.codes)
 
 
 def _conditional(potential: Potential, column: int, rows: CodedRows) -> tuple[Floats, Ints]:

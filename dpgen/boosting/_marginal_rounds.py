@@ -13,13 +13,13 @@ from dpgen.privacy._handle import PrivateCodes
 from dpgen.privacy._ledger import Allowance
 from dpgen.queries._columns import Columns
 from dpgen.queries._reweighting import Potential, effective_share, refit
-from dpgen.queries._workload import candidate_marginals
-from dpgen.tables._marginal import CodedRows, Marginal
+from dpgen.queries._workload import ColumnSet, candidate_sets
+from dpgen.tables._marginal import CodedRows
 from dpgen.tables._schema import Schema
 
 SELECTION_SHARE = 0.15
 WORKING_ROWS = 40_000  # enough to choose marginals by; the pool regrows for the last sweeps
-CANDIDATES_A_ROUND = 1_200
+SETS_A_ROUND = 250
 SMALL_SET_ODDS = 8  # triples far outnumber pairs, and would crowd them out of a round's offer
 SIGNAL_PER_ROUND = 30  # rows for each sd of noise, were the whole budget spent on one count
 MOST_ROUNDS_A_COLUMN = 3
@@ -41,6 +41,7 @@ def default_rounds(columns: Columns, allowance: Allowance) -> int:
 
 def marginal_rounds(
     pool: Pool,
+    full_size: int,
     columns: Columns,
     private: PrivateCodes,
     allowance: Allowance,
@@ -48,13 +49,12 @@ def marginal_rounds(
     rng: np.random.Generator,
     report: Report,
 ) -> tuple[Pool, list[Potential]]:
-    """A pool of the same size that fits the measured marginals, and their potentials."""
+    """A pool of `full_size` rows that fits the measured marginals, and their potentials."""
     selecting = allowance.part(SELECTION_SHARE / rounds)
     measuring = allowance.part((1 - SELECTION_SHARE) / rounds)
     noise_per_cell = DISCOUNT * math.sqrt(2 / math.pi) * math.sqrt(1 / (2 * measuring.rho))
-    noisy_rows, full_size = columns.noisy_rows, len(pool)
-    candidates = candidate_marginals(columns, noisy_rows / noise_per_cell, rng)
-    discounts = noise_per_cell * np.array([marginal.size for marginal in candidates])
+    noisy_rows = columns.noisy_rows
+    candidates = candidate_sets(columns, noisy_rows / noise_per_cell, rng)
     weights = _importance(candidates, columns.coding.schema)
 
     pool = pool.resampled(min(full_size, WORKING_ROWS), rng)
@@ -67,12 +67,12 @@ def marginal_rounds(
 
     for done in range(1, rounds + 1):
         offered = _offer(candidates, weights, rng)
-        marginals = [candidates[at] for at in offered]
-        rows = CodedRows(pool.codes)
-        estimates = [noisy_rows * rows.counts(marginal, pool.weights) for marginal in marginals]
-        best = private.select_marginal(
-            marginals, estimates, discounts[offered], weights[offered], selecting
-        )
+        rows, counted = CodedRows(pool.codes), noisy_rows * pool.weights
+        marginals = [marginal for at in offered for marginal in candidates[at].marginals]
+        estimates = [counts for at in offered for counts in candidates[at].counts(rows, counted)]
+        discounts = noise_per_cell * np.array([marginal.size for marginal in marginals])
+        importance = np.array([weights[at] for at in offered for _ in candidates[at].marginals])
+        best = private.select_marginal(marginals, estimates, discounts, importance, selecting)
         measured = private.measure(marginals[best], measuring)
         potentials.append(Potential.of(measured, estimates[best] / noisy_rows, noisy_rows))
         pool = _fit(pool, potentials, rng)
@@ -97,18 +97,18 @@ def _fit(pool: Pool, potentials: Sequence[Potential], rng: np.random.Generator) 
     return pool
 
 
-def _offer(candidates: Sequence[Marginal], weights: Floats, rng: np.random.Generator) -> Ints:
+def _offer(candidates: Sequence[ColumnSet], weights: Floats, rng: np.random.Generator) -> Ints:
     """A round's candidates: all, or a sample that leans to important and to small column sets."""
-    if len(candidates) <= CANDIDATES_A_ROUND:
+    if len(candidates) <= SETS_A_ROUND:
         return np.arange(len(candidates))
-    chances = weights**4 * np.where([len(m.axes) < 3 for m in candidates], SMALL_SET_ODDS, 1)
-    return rng.choice(len(candidates), CANDIDATES_A_ROUND, replace=False, p=chances / chances.sum())
+    chances = weights**4 * np.where([len(c.columns) < 3 for c in candidates], SMALL_SET_ODDS, 1)
+    return rng.choice(len(candidates), SETS_A_ROUND, replace=False, p=chances / chances.sum())
 
 
-def _importance(marginals: Sequence[Marginal], schema: Schema) -> Floats:
-    """More for a marginal that covers more columns, or that holds the target."""
+def _importance(candidates: Sequence[ColumnSet], schema: Schema) -> Floats:
+    """More for a set that covers more columns, or that holds the target."""
     target = list(schema.columns).index(schema.target) if schema.target else None
-    weights = np.array([ARITY_WEIGHTS[len(marginal.axes) - 1] for marginal in marginals])
-    on_target = [any(axis.column == target for axis in marginal.axes) for marginal in marginals]
+    weights = np.array([ARITY_WEIGHTS[len(candidate.columns) - 1] for candidate in candidates])
+    on_target = [target in candidate.columns for candidate in candidates]
     weights *= np.where(on_target, 1.0, OFF_TARGET_WEIGHT)
     return weights / weights.max()

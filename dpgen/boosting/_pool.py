@@ -9,7 +9,7 @@ import torch
 
 from dpgen._types import Floats, Ints
 from dpgen.boosting._resampling import draw_codes, systematic
-from dpgen.gan._networks import Generator, torch_rng
+from dpgen.gan._networks import LEAST_PROBABILITY, Generator, torch_rng
 from dpgen.tables._coding import CODE
 from dpgen.tables._one_hot import block_starts, device_of
 
@@ -34,7 +34,7 @@ class Pool:
     @classmethod
     def of_mixture(cls, blocks: Sequence[Floats], rows: int, rng: np.random.Generator) -> Self:
         """Rows from an even mixture whose latents give each column the softmax `blocks[column]`."""
-        logs = [np.log(block, dtype=np.float32) for block in blocks]
+        logs = [np.log(block + LEAST_PROBABILITY, dtype=np.float32) for block in blocks]
         latents = np.arange(rows) % len(logs[0])
         codes = np.empty((rows, len(logs)), dtype=CODE, order="F")
         for column, block in enumerate(logs):

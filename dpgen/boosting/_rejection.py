@@ -13,7 +13,7 @@ from dpgen.privacy._handle import PrivateCodes
 from dpgen.tables._one_hot import device_of, one_hot
 
 SUREST = 1 - 1e-4
-CRITIC_RATE = 2e-3
+CRITIC_RATE = 4e-3
 
 
 def reject(pool: Pool, outputs: Floats) -> Pool:

@@ -1,13 +1,18 @@
 """Random draws from weights and from logits."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
+from torch import nn
 
 from dpgen._types import Floats, Ints
+from dpgen.tables._coding import CODE
+from dpgen.tables._one_hot import block_starts
 
-CHUNK_CELLS = 2**18
+CHUNK_CELLS = 2**17
+FEW_CODES = 48
 
 
 def systematic(weights: Floats, rows: int, rng: np.random.Generator) -> Ints:
@@ -19,17 +24,30 @@ def systematic(weights: Floats, rows: int, rng: np.random.Generator) -> Ints:
 
 def draw_codes(terms: Sequence[tuple[Floats, Ints]], rng: np.random.Generator) -> Ints:
     """A code for each row, whose logits are the sum of `table[index[row]]` over the terms."""
-    tables = [torch.from_numpy(np.ascontiguousarray(table, np.float32)) for table, _ in terms]
-    indices = [torch.from_numpy(index) for _, index in terms]
-    rows, size = len(indices[0]), tables[0].shape[1]
-    levels = torch.from_numpy(rng.random((rows, 1), dtype=np.float32))
-    codes = torch.empty(rows, dtype=torch.int64)
+    table = torch.from_numpy(np.concatenate([table for table, _ in terms], dtype=np.float32))
+    starts = block_starts([len(table) for table, _ in terms])
+    indices = np.stack([index for _, index in terms], dtype=np.int32)
+    indices += np.array(starts, dtype=np.int32)[:, None]
+    rows, size = indices.shape[1], table.shape[1]
+    levels = np.empty(rows, dtype=np.float32)
+    rng.random(dtype=np.float32, out=levels)
+    codes = np.empty(rows, dtype=np.int64)
     step = max(1, CHUNK_CELLS // size)
     for start in range(0, rows, step):
         chunk = slice(start, start + step)
-        logits = torch.zeros(len(levels[chunk]), size)
-        for table, index in zip(tables, indices, strict=True):
-            logits += table.index_select(0, index[chunk])
-        cumulative = (logits - logits.amax(dim=1, keepdim=True)).exp_().cumsum_(dim=1)
-        codes[chunk] = (cumulative[:, :-1] <= levels[chunk] * cumulative[:, -1:]).sum(dim=1)
-    return codes.numpy()
+        bags = torch.from_numpy(np.ascontiguousarray(indices[:, chunk].T))
+        logits = nn.functional.embedding_bag(bags, table, mode="sum")
+        codes[chunk] = _inverse_cdf(logits, levels[chunk])
+    return codes
+
+
+def _inverse_cdf(logits: torch.Tensor, levels: Floats) -> Ints:
+    """The code at each row's level of its softmax."""
+    if logits.shape[1] > FEW_CODES:
+        cumulative = logits.softmax(dim=1).cumsum_(dim=1).numpy().T
+    else:
+        # Work along a short last axis is slow, so here the codes run down.
+        cumulative = logits.T.contiguous().softmax(dim=0).numpy()
+        for above, below in pairwise(cumulative):
+            below += above
+    return (cumulative[:-1] <= levels * cumulative[-1]).sum(axis=0, dtype=CODE)

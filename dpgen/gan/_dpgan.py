@@ -1,25 +1,37 @@
 """The DP-GAN: a discriminator trained by DP-SGD, and a generator that sees only it."""
 
 import logging
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import lightning
+import numpy as np
 import torch
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from torch import nn
 
 from dpgen._progress import Report
-from dpgen.gan._networks import Discriminator, Generator
+from dpgen.gan._networks import LEAST_PROBABILITY, Discriminator, Generator
 from dpgen.privacy._discriminators import StepPlan
 from dpgen.privacy._handle import PrivateCodes
+from dpgen.privacy._ledger import Allowance
 
-GENERATOR_RATE = 1e-3
-DISCRIMINATOR_RATE = 1e-2
+GENERATOR_RATE = 3e-3
+DISCRIMINATOR_RATE = 2e-2
 # Decay forgets old noise, which would otherwise pile up in the weights.
 DISCRIMINATOR_DECAY = 0.5
 BETAS = (0.5, 0.99)
+STEPS_A_READING = 10  # reading the loss waits for the device
+SIGNAL_PER_STEP = 10  # rows for each sd of noise, were the whole budget spent on one count
+STEPS = (100, 2_000)
+
+
+def default_steps(noisy_rows: int, allowance: Allowance) -> int:
+    """More steps only split the same evidence more finely, so their number follows it."""
+    signal = noisy_rows * math.sqrt(2 * allowance.rho)
+    return int(np.clip(signal / SIGNAL_PER_STEP, *STEPS))
 
 
 def discriminator_optimizer(discriminator: nn.Module, rate: float) -> torch.optim.Optimizer:
@@ -64,7 +76,7 @@ class DPGAN(lightning.LightningModule):
 
         generator_loss = nn.functional.softplus(-self.discriminator(fakes)).mean()
         # Holds the generator to the noisy one-way shares, about which it would otherwise swing.
-        anchor = -self.discriminator.centre @ probabilities.mean(dim=0).log()
+        anchor = -self.discriminator.centre @ (probabilities.mean(dim=0) + LEAST_PROBABILITY).log()
         for_generator.zero_grad()
         self.manual_backward(generator_loss + anchor, inputs=list(self.generator.parameters()))
         for_generator.step()
@@ -74,6 +86,7 @@ class DPGAN(lightning.LightningModule):
 class _AfterStep(lightning.Callback):
     def __init__(self, report: Report, keep: Callable[[int], None]) -> None:
         self._report, self._keep = report, keep
+        self._loss = 0.0
 
     def on_train_batch_end(  # type: ignore[override]
         self,
@@ -84,8 +97,10 @@ class _AfterStep(lightning.Callback):
         batch_index: int,
     ) -> None:
         self._keep(step)
-        # The generator's loss is DP: it involves only fakes and the noised discriminator.
-        self._report(step, module.plan.steps, generator_loss=outputs["loss"].item())
+        if batch_index % STEPS_A_READING == 0:
+            # The generator's loss is DP: it involves only fakes and the noised discriminator.
+            self._loss = outputs["loss"].item()
+        self._report(step, module.plan.steps, generator_loss=self._loss)
 
 
 def fit(gan: DPGAN, device: torch.device, keep: Callable[[int], None], report: Report) -> None:

@@ -8,9 +8,10 @@ import torch
 from torch import nn
 
 from dpgen._types import Floats
+from dpgen.privacy._one_pass import CentredNetwork
 from dpgen.tables._one_hot import block_starts
 
-LOGIT_LIMIT = 30.0
+LEAST_PROBABILITY = 1e-30  # added before a logarithm, as a softmax can round to zero
 
 
 @dataclass(frozen=True)
@@ -24,29 +25,28 @@ class Architecture:
 class Generator(nn.Module):
     """Maps a latent vector to a softmax for each column."""
 
-    column_of: torch.Tensor
     firsts: torch.Tensor
     lasts: torch.Tensor
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.latent, width = architecture.latent, architecture.generator_width
+        self.sizes = architecture.sizes
         self.hidden = nn.Linear(self.latent, width)
         nn.init.normal_(self.hidden.weight, std=1.15 / self.latent**0.5)
         self.output = nn.Linear(width, sum(architecture.sizes))
         sizes = torch.tensor(architecture.sizes)
         firsts = torch.tensor(block_starts(architecture.sizes))
-        self.register_buffer("column_of", torch.repeat_interleave(sizes), persistent=False)
         self.register_buffer("firsts", firsts, persistent=False)
         self.register_buffer("lasts", firsts + sizes - 1, persistent=False)
 
     def forward(self, latents: torch.Tensor) -> torch.Tensor:
         """Every code's probability, with the columns' blocks side by side."""
         # Tanh units average zero, so learning a link does not shift a column's own shares.
-        logits = self.output(self.hidden(latents).tanh())
-        odds = logits.clamp(-LOGIT_LIMIT, LOGIT_LIMIT).exp().T
-        totals = odds.new_zeros(len(self.firsts), len(latents)).index_add(0, self.column_of, odds)
-        return (odds / totals.index_select(0, self.column_of)).T.contiguous()
+        units = self.hidden(latents).tanh()
+        # Codes run down and rows across, as a softmax along a short last axis is slow.
+        logits = torch.addmm(self.output.bias[:, None], self.output.weight, units.T)
+        return torch.cat([block.softmax(dim=0) for block in logits.split(self.sizes)]).T
 
     def probabilities(self, rows: int, rng: torch.Generator) -> torch.Tensor:
         return self(torch.randn(rows, self.latent, generator=rng, device=rng.device))
@@ -57,26 +57,30 @@ class Generator(nn.Module):
         shape = len(probabilities), len(self.firsts)
         levels = torch.rand(shape, generator=rng, device=rng.device, dtype=torch.float64)
         levels += torch.arange(shape[1], device=rng.device)
-        cumulative = probabilities.detach().cumsum(dim=1, dtype=torch.float64)
+        fixed = probabilities.detach().contiguous()
+        cumulative = fixed.cumsum(dim=1, dtype=torch.float64)
         positions = torch.searchsorted(cumulative, levels).clamp(self.firsts, self.lasts)
-        drawn = torch.zeros_like(probabilities).scatter_(1, positions, 1.0)
-        return drawn + (probabilities - probabilities.detach())
+        drawn = torch.zeros_like(fixed).scatter_(1, positions, 1.0)
+        return _StraightThrough.apply(probabilities, drawn)
 
 
-class Discriminator(nn.Module):
+class _StraightThrough(torch.autograd.Function):
+    """The value of `drawn`, with the gradient of `probabilities`."""
+
+    @staticmethod
+    def forward(context: object, probabilities: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
+        return drawn
+
+    @staticmethod
+    def backward(context: object, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return gradients[0], None
+
+
+class Discriminator(CentredNetwork):
     """Maps a one-hot row to the log odds that it is real."""
 
-    centre: torch.Tensor
-
     def __init__(self, architecture: Architecture) -> None:
-        super().__init__()
-        inputs, width = sum(architecture.sizes), architecture.discriminator_width
-        self.register_buffer("centre", torch.zeros(inputs))
-        self.hidden, self.output = nn.Linear(inputs, width), nn.Linear(width, 1)
-
-    def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        # |x| of a centred row responds to links between columns, not to shares already paid for.
-        return self.output(self.hidden(rows - self.centre).abs()).squeeze(1)
+        super().__init__(sum(architecture.sizes), architecture.discriminator_width)
 
 
 def new_pair(

@@ -1,26 +1,25 @@
 """The two ways that a discriminator meets the private rows: a DP-SGD step, and a selection.
 
-Both run on private copies. The caller's networks never see a row, an activation or a gradient
-without noise, so they are safe to save and to train against.
+Both only read or copy the weights. The caller's networks never see a row, an activation or a
+gradient without noise, so they are safe to save and to train against.
 """
 
 import copy
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 import torch
-from opacus import GradSampleModuleFastGradientClipping
-from opacus.validators import ModuleValidator
 from torch import nn
 
 from dpgen._types import Floats, Ints
 from dpgen.privacy._curator import Curator, tamed
 from dpgen.privacy._ledger import Allowance
 from dpgen.privacy._mechanisms import SubsampledGaussian
-from dpgen.tables._one_hot import device_of, one_hot, realness
+from dpgen.privacy._one_pass import is_built_in, one_pass_sum
+from dpgen.tables._one_hot import one_hot, realness
 
 SCORED_ROWS_AT_ONCE = 100_000
 
@@ -46,14 +45,25 @@ class StepPlan:
 
 
 def _private_copy(discriminator: nn.Module) -> nn.Module:
-    """A copy, refused if it has a layer known to let one row affect another's output."""
-    twin = copy.deepcopy(discriminator).train()
-    ModuleValidator.validate(twin, strict=True)
-    return twin
+    if is_built_in(discriminator):
+        return copy.deepcopy(discriminator)
+    from dpgen.privacy._ghost_clipping import private_copy
+
+    return private_copy(discriminator)
+
+
+def _clipped_sum_of(
+    discriminator: nn.Module, clip: float
+) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
+    if is_built_in(discriminator):
+        return partial(one_pass_sum, discriminator, clip)
+    from dpgen.privacy._ghost_clipping import GhostSum
+
+    return GhostSum(discriminator, clip)
 
 
 class PrivateGradient:
-    """The DP-SGD gradient of a discriminator's logistic loss, by Opacus ghost clipping."""
+    """The DP-SGD gradient of a discriminator's logistic loss."""
 
     def __init__(
         self,
@@ -65,51 +75,25 @@ class PrivateGradient:
     ) -> None:
         self._codes, self._sizes, self._curator, self._plan = codes, sizes, curator, plan
         self._public = list(discriminator.parameters())
-        self._twin = GradSampleModuleFastGradientClipping(
-            _private_copy(discriminator), max_grad_norm=plan.clip, loss_reduction="sum"
-        )
-        self._weights = list(self._twin.parameters())
+        self._clipped_sum = _clipped_sum_of(discriminator, plan.clip)
 
     def backward(self, fakes: torch.Tensor) -> None:
         """Take one charged step's gradient, and put it in the discriminator's `.grad`."""
         plan = self._plan
         if len(fakes) != plan.batch_size:
             raise ValueError(f"the plan fixes {plan.batch_size} fakes a step, not {len(fakes)}")
-        with torch.no_grad():
-            for private, public in zip(self._weights, self._public, strict=True):
-                private.copy_(public)
 
         def clipped_sum(batch: Ints) -> torch.Tensor:
-            real = one_hot(self._codes[batch], self._sizes, device_of(self._twin))
+            real = one_hot(self._codes[batch], self._sizes, self._public[0].device)
             signs = torch.cat([real.new_ones(len(real)), -real.new_ones(len(fakes))])
             return self._clipped_sum(torch.cat([real, fakes.detach()]), signs)
 
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Full backward hook is firing")
-            total = self._curator.sampled_sum(
-                clipped_sum, len(self._codes), plan.clip, plan.mechanism, plan.stage
-            )
+        total = self._curator.sampled_sum(
+            clipped_sum, len(self._codes), plan.clip, plan.mechanism, plan.stage
+        )
         parts = (total / (2 * plan.batch_size)).split([p.numel() for p in self._public])
         for public, part in zip(self._public, parts, strict=True):
             public.grad = part.view_as(public)
-
-    @torch.enable_grad()
-    def _clipped_sum(self, rows: torch.Tensor, signs: torch.Tensor) -> torch.Tensor:
-        """The sum of the rows' clipped gradients. Signs are 1 for real rows and -1 for fakes."""
-        if len(rows) == 0:
-            return rows.new_zeros(sum(weight.numel() for weight in self._weights))
-        self._twin.enable_hooks()
-        # One loss for each row, of shape [B]: any other shape would break clipping silently.
-        losses = nn.functional.softplus(-signs * self._twin(rows).reshape(len(rows)))
-        torch.autograd.grad(losses.sum(), self._weights, retain_graph=True)
-        self._twin.disable_hooks()
-
-        finite = self._twin.get_norm_sample().isfinite()
-        if not finite.all():
-            # Zero times NaN is NaN, so such a row must leave the batch or it would show in the sum.
-            return self._clipped_sum(rows[finite], signs[finite])
-        clipped = (self._twin.get_clipping_coef() * losses).sum()
-        return torch.cat([part.flatten() for part in torch.autograd.grad(clipped, self._weights)])
 
 
 class DiscriminatorChoice:

@@ -66,7 +66,7 @@ def refit(rows: CodedRows, weights: Floats, potentials: Sequence[Potential], pas
             cells = rows.cells(potential.marginal).astype(np.intp)
             shares = np.bincount(cells, weights, potential.marginal.size).astype(float)
             factors = np.exp(potential.step(shares, 0.2 / len(rows)))
-            weights *= (factors / (factors @ shares))[cells]
+            weights *= (factors / (factors @ shares)).take(cells, mode="clip")
     return weights
 
 

@@ -1,14 +1,17 @@
 """The marginals that a run may measure: up to three columns, each at a few resolutions."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
+from dpgen._types import Floats, Ints
 from dpgen.queries._columns import Columns
 from dpgen.queries._grouping import group_ordered, group_rarest
-from dpgen.tables._marginal import Axis, Marginal
+from dpgen.tables._marginal import Axis, CodedRows, Marginal
 from dpgen.tables._schema import Category
 
 # Coarse marginals have few cells, so they can be measured where fine ones would drown in noise.
@@ -18,26 +21,52 @@ MOST_CELLS = 10_000
 MOST_TRIPLES = 1_500
 
 
-def candidate_marginals(
+@dataclass(frozen=True)
+class ColumnSet:
+    """The marginals of some columns, from finest to coarsest. Each merges cells of the first."""
+
+    marginals: tuple[Marginal, ...]
+
+    @cached_property
+    def columns(self) -> list[int]:
+        return [axis.column for axis in self.marginals[0].axes]
+
+    @cached_property
+    def _merges(self) -> list[tuple[Ints, int]]:
+        finest, *coarser = self.marginals
+        return [(finest.cells_within(marginal), marginal.size) for marginal in coarser]
+
+    def counts(self, rows: CodedRows, weights: Floats) -> list[Floats]:
+        """Every marginal's counts, from one pass over the rows."""
+        finest = rows.counts(self.marginals[0], weights)
+        merged = (np.bincount(cells, finest, size).astype(float) for cells, size in self._merges)
+        return [finest, *merged]
+
+
+def candidate_sets(
     columns: Columns, most_cells: float, rng: np.random.Generator
-) -> list[Marginal]:
+) -> list[ColumnSet]:
     """All one-way marginals, and the two- and three-way ones of at most `most_cells` cells."""
     resolutions = [_resolutions(columns, at) for at in range(len(columns.one_way))]
     varying = [at for at, size in enumerate(columns.coding.sizes) if size > 1]
-    candidates = dict.fromkeys(measured.marginal for measured in columns.one_way)
-    for column_set in (*combinations(varying, 2), *_triples(varying, rng)):
-        for axes in zip(*(resolutions[at] for at in column_set), strict=True):
-            if (marginal := Marginal(axes)).size <= min(most_cells, MOST_CELLS):
-                candidates[marginal] = None
-    return list(candidates)
+    candidates = [ColumnSet((measured.marginal,)) for measured in columns.one_way]
+    for chosen in (*combinations(varying, 2), *some_sets(varying, 3, MOST_TRIPLES, rng)):
+        levels = dict.fromkeys(map(Marginal, zip(*(resolutions[at] for at in chosen), strict=True)))
+        if small := tuple(level for level in levels if level.size <= min(most_cells, MOST_CELLS)):
+            candidates.append(ColumnSet(small))
+    return candidates
 
 
-def _triples(columns: list[int], rng: np.random.Generator) -> Iterator[tuple[int, ...]]:
-    if math.comb(len(columns), 3) <= MOST_TRIPLES:
-        yield from combinations(columns, 3)
-    else:
-        for _ in range(MOST_TRIPLES):
-            yield tuple(sorted(rng.choice(columns, 3, replace=False)))
+def some_sets(
+    columns: Sequence[int], ways: int, most: int, rng: np.random.Generator
+) -> list[tuple[int, ...]]:
+    """All sets of `ways` columns, or `most` of them at random."""
+    if math.comb(len(columns), ways) <= most:
+        return list(combinations(columns, ways))
+    drawn: dict[tuple[int, ...], None] = {}
+    while len(drawn) < most:
+        drawn[tuple(sorted(rng.choice(columns, ways, replace=False).tolist()))] = None
+    return list(drawn)
 
 
 def _resolutions(columns: Columns, at: int) -> list[Axis]:

@@ -31,17 +31,17 @@ class BudgetConfig(Settings):
 
 
 class GanConfig(Settings):
-    steps: Annotated[int, Field(ge=1, le=999_999)] = 2_000
+    steps: Annotated[int, Field(ge=1, le=999_999)] | None = None
     batch_size: Annotated[int, Field(ge=1, le=16_384)] = 512
-    checkpoints: Annotated[int, Field(ge=1, le=1_000)] = 50
+    checkpoints: Annotated[int, Field(ge=1, le=1_000)] = 25
     generator_width: Width = 64
     discriminator_width: Width = 32
 
 
 class BoostingConfig(Settings):
     pool_rows: Annotated[int, Field(ge=1_000, le=5_000_000)] | None = None
-    rounds: Annotated[int, Field(ge=1, le=100_000)] = 400
-    learning_rate: Annotated[float, Field(gt=0, le=10)] = 0.01
+    rounds: Annotated[int, Field(ge=1, le=100_000)] = 100
+    learning_rate: Annotated[float, Field(gt=0, le=10)] = 0.04
 
 
 class MarginalsConfig(Settings):

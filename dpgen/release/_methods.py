@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from dpgen.boosting._marginal_rounds import WORKING_ROWS
 from dpgen.boosting._pool import Pool
 from dpgen.boosting._rejection import reject
 from dpgen.release._config import MethodName
@@ -17,7 +18,7 @@ class Method:
 
 
 def boosted_gan(stages: Stages) -> Pool:
-    pool, _ = stages.boost(stages.train_gan())
+    pool, _ = stages.boost(stages.train_gan(), WORKING_ROWS)
     return stages.reject_afresh(*stages.fit_marginals(pool))
 
 

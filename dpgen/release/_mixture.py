@@ -1,13 +1,18 @@
 """The mixture: weighted rows of codes, and the bins that turn codes into values."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from dpgen._types import Floats, Ints
+from dpgen.boosting._balancing import balanced_part
 from dpgen.boosting._resampling import systematic
 from dpgen.tables._coding import Coding
 from dpgen.tables._table import Table
+
+MOST_BALANCED_ROWS = 2**17
+MOST_HALVINGS = 3
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,12 @@ class Mixture:
             raise ValueError("the weights are not a distribution")
 
     def sample(self, rows: int, rng: np.random.Generator) -> Table:
-        """Systematic resampling of the sorted rows, which keeps counts close to their means."""
+        """Rows that each follow the mixture, and together match it better than chance would.
+
+        A surplus is drawn, and halved again and again so as to keep its low-order marginals.
+        """
+        halvings = int(np.clip(math.log2(MOST_BALANCED_ROWS / rows), 0, MOST_HALVINGS))
         order = np.lexsort(self.codes.T[np.argsort(self.coding.sizes)[::-1]])
-        drawn = order[systematic(self.weights[order], rows, rng)]
-        return self.coding.decode(self.codes[rng.permutation(drawn)], rng)
+        codes = self.codes[order[systematic(self.weights[order], rows << halvings, rng)]]
+        table = self.coding.decode(codes, rng)
+        return table.take(rng.permutation(balanced_part(table, halvings, rng)))

@@ -13,19 +13,19 @@ from dpgen.boosting._pool import Pool
 from dpgen.boosting._post_gan import post_gan_boosting
 from dpgen.boosting._rejection import reject, train_against
 from dpgen.gan._checkpoints import Checkpoint
-from dpgen.gan._dpgan import DPGAN, fit
+from dpgen.gan._dpgan import DPGAN, default_steps, fit
 from dpgen.gan._networks import Architecture, new_pair, torch_rng
 from dpgen.privacy._handle import PrivateCodes
 from dpgen.privacy._ledger import Allowance, Ledger
 from dpgen.queries._columns import Columns
 from dpgen.queries._reweighting import Potential
-from dpgen.release._config import Config
+from dpgen.release._config import MAX_ROWS, Config
 from dpgen.tables._one_hot import realness
 
 LATENT_SIZE = 32
 # Early generators are still close to independent columns, and would only dilute the pool.
 BURN_IN = 0.25
-REJECTION_STEPS = 200
+REJECTION_STEPS = 50
 POOL_ROWS = (100_000, 500_000)
 
 
@@ -72,9 +72,9 @@ class Stages:
     def train_gan(self) -> list[Checkpoint]:
         allowance, report = self.budget.stage("gan")
         config = self.config.gan
-        plan = self.private.plan_steps(
-            allowance, config.steps, config.batch_size, self.columns.noisy_rows
-        )
+        noisy_rows = self.columns.noisy_rows
+        steps = config.steps or default_steps(noisy_rows, allowance)
+        plan = self.private.plan_steps(allowance, steps, config.batch_size, noisy_rows)
         pair = new_pair(self.architecture, self.columns.shares, self.rng)
         kept_steps = set(np.linspace(plan.steps, BURN_IN * plan.steps, config.checkpoints).round())
         checkpoints = []
@@ -88,14 +88,17 @@ class Stages:
         fit(gan, self.device, keep, report)
         return checkpoints
 
-    def draw_pool(self, checkpoints: Sequence[Checkpoint]) -> Pool:
+    def draw_pool(self, checkpoints: Sequence[Checkpoint], most_rows: int = MAX_ROWS) -> Pool:
         generators = [checkpoint.generator for checkpoint in checkpoints]
-        return Pool.of_generators(generators, self.columns.coding.sizes, self.pool_rows, self.rng)
+        rows = min(self.pool_rows, most_rows)
+        return Pool.of_generators(generators, self.columns.coding.sizes, rows, self.rng)
 
-    def boost(self, checkpoints: Sequence[Checkpoint]) -> tuple[Pool, Floats]:
+    def boost(
+        self, checkpoints: Sequence[Checkpoint], most_rows: int = MAX_ROWS
+    ) -> tuple[Pool, Floats]:
         allowance, report = self.budget.stage("boosting")
         return post_gan_boosting(
-            self.draw_pool(checkpoints),
+            self.draw_pool(checkpoints, most_rows),
             [checkpoint.discriminator for checkpoint in checkpoints],
             self.private,
             self.columns.noisy_rows,
@@ -109,7 +112,7 @@ class Stages:
         allowance, report = self.budget.stage("marginals")
         rounds = self.config.marginals.rounds or default_rounds(self.columns, allowance)
         return marginal_rounds(
-            pool, self.columns, self.private, allowance, rounds, self.rng, report
+            pool, self.pool_rows, self.columns, self.private, allowance, rounds, self.rng, report
         )
 
     def reject_afresh(self, pool: Pool, potentials: Sequence[Potential]) -> Pool:

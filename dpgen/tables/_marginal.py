@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from dpgen._types import Floats, Ints
+from dpgen.tables._coding import CODE
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,15 @@ class Marginal:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def cells_within(self, coarser: "Marginal") -> Ints:
+        """The cell that holds each of these cells, where `coarser` only merges their groups."""
+        holders = []
+        for fine, coarse in zip(self.axes, coarser.axes, strict=True):
+            holders.append(np.empty(fine.size, dtype=int))
+            holders[-1][fine.groups] = coarse.groups
+        cells = np.ravel_multi_index(np.ix_(*holders), coarser.shape).ravel()
+        return cells.astype(np.min_scalar_type(coarser.size))
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -58,13 +68,18 @@ class CodedRows:
     def __len__(self) -> int:
         return len(self.codes)
 
+    def set_column(self, column: int, codes: Ints) -> None:
+        self.codes[:, column] = codes
+        self._grouped = {axis: at for axis, at in self._grouped.items() if axis.column != column}
+
     def groups(self, axis: Axis) -> Ints:
         if axis not in self._grouped:
-            self._grouped[axis] = axis.groups.astype(self.codes.dtype)[self.codes[:, axis.column]]
+            self._grouped[axis] = axis.groups.astype(CODE).take(self.codes[:, axis.column])
         return self._grouped[axis]
 
     def cells(self, marginal: Marginal) -> Ints:
-        cells = np.zeros(len(self), dtype=np.int32)
+        # Narrow integers multiply several times as fast.
+        cells: Ints = np.zeros(len(self), dtype=np.int16 if marginal.size < 2**15 else np.int64)
         for axis in marginal.axes:
             cells *= axis.size
             cells += self.groups(axis)

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -9,12 +11,15 @@ from torch.nn.utils import parameters_to_vector
 
 from dpgen._progress import silent
 from dpgen.gan import _dpgan
-from dpgen.gan._networks import Architecture, new_pair
+from dpgen.gan._networks import Architecture, Discriminator, new_pair
+from dpgen.privacy import _discriminators
 from dpgen.privacy._discriminators import StepPlan
+from dpgen.privacy._ghost_clipping import GhostSum
 from dpgen.privacy._ledger import Allowance, BudgetExceededError
 from dpgen.privacy._mechanisms import SubsampledGaussian
+from dpgen.privacy._one_pass import is_built_in, one_pass_sum
 from dpgen.tables._one_hot import one_hot
-from tests.support import curator, handle, spends
+from tests.support import ROOT, curator, handle, spends
 
 CPU = torch.device("cpu")
 SIZES = (3, 4)
@@ -23,28 +28,53 @@ ODD_ROW = [2, 2]
 FAKES = one_hot(np.array([[0, 3], [1, 0]]), SIZES, CPU)
 
 
-class Stretched(nn.Module):
-    """A discriminator with a factor on its output, and one on the odd row's input."""
+class Wrapped(nn.Module):
+    """The same function as a user's own network, which takes the Opacus path."""
 
-    def __init__(self, inner, output=1.0, odd_input=1.0):
+    def __init__(self, inner):
         super().__init__()
-        self.inner, self.output, self.odd_input = inner, output, odd_input
+        self.inner = inner
 
     @property
     def centre(self):
         return self.inner.centre
 
     def forward(self, rows):
-        rows = torch.where(rows[:, 2:3] > 0, rows * self.odd_input, rows)
-        return self.output * self.inner(rows)
+        return self.inner(rows)
 
 
-def pair(width=16, **factors):
+def built_in_pair(width=16, output=1.0):
     # The generator all but never draws the odd row.
     shares = [np.array([0.5, 0.5, 1e-12]), np.full(4, 0.25)]
     rng = np.random.default_rng(0)
     generator, discriminator = new_pair(Architecture(SIZES, 2, 4, width), shares, rng)
-    return generator, Stretched(discriminator, **factors)
+    with torch.no_grad():
+        for weights in discriminator.output.parameters():
+            weights *= output
+    return generator, discriminator
+
+
+@pytest.fixture(params=["one pass", "opacus"])
+def pair(request):
+    def make(width=16, output=1.0):
+        generator, network = built_in_pair(width, output)
+        network = network if request.param == "one pass" else Wrapped(network)
+        assert is_built_in(network) == (request.param == "one pass")
+        return generator, network
+
+    return make
+
+
+@pytest.fixture
+def scale_odd_row(monkeypatch):
+    def install(factor):
+        def scaled(*arguments):
+            rows = one_hot(*arguments)
+            return torch.where(rows[:, 2:3] > 0, rows * factor, rows)
+
+        monkeypatch.setattr(_discriminators, "one_hot", scaled)
+
+    return install
 
 
 def plan(noise=2.0, rate=1.0, steps=1, clip=1.0):
@@ -94,20 +124,23 @@ def row_by_row(discriminator):
 
 
 @pytest.mark.parametrize("clip", [1.0, 0.25])
-def test_with_zero_loss_the_weights_move_by_the_accounted_noise(sums_through_the_trainer, clip):
+def test_the_weights_move_by_the_accounted_noise(sums_through_the_trainer, pair, clip):
     gate = curator()
-    (moved,) = sums_through_the_trainer(ROWS, pair(1000, output=0.0), plan(2.0, clip=clip), gate)
-    assert moved.std().item() == pytest.approx(2 * clip, rel=0.03)
-    assert abs(moved.mean()) < 0.1 * clip
-    assert [(spend["count"], spend["noise_multiplier"]) for spend in spends(gate)] == [(1, 2)]
+    (moved,) = sums_through_the_trainer(ROWS, pair(1000), plan(20.0, clip=clip), gate)
+    assert moved.std().item() == pytest.approx(20 * clip, rel=0.03)
+    assert abs(moved.mean()) < clip
+    assert [(spend["count"], spend["noise_multiplier"]) for spend in spends(gate)] == [(1, 20)]
 
 
 @pytest.mark.usefixtures("without_noise")
-def test_a_huge_row_moves_the_sum_by_at_most_the_clip(sums_through_the_trainer):
+def test_a_huge_row_moves_the_sum_by_at_most_the_clip(
+    sums_through_the_trainer, pair, scale_odd_row
+):
+    scale_odd_row(1e6)
     moves = []
     for output in (1.0, -1.0):  # with one of the two signs, the row's loss is huge as well
         without, with_row = (
-            sums_through_the_trainer(rows, pair(output=output, odd_input=1e6), plan())
+            sums_through_the_trainer(rows, pair(output=output), plan())
             for rows in (ROWS, [*ROWS, ODD_ROW])
         )
         moves.append((with_row - without).norm().item())
@@ -115,21 +148,22 @@ def test_a_huge_row_moves_the_sum_by_at_most_the_clip(sums_through_the_trainer):
 
 
 @pytest.mark.usefixtures("without_noise")
-@pytest.mark.parametrize("wild", [torch.nan, torch.inf])
-def test_a_row_whose_gradient_is_not_finite_adds_nothing(wild):
-    network = pair(odd_input=wild)[1]
+@pytest.mark.parametrize("wild", [torch.nan, torch.inf, 1e30])
+def test_a_row_whose_gradient_is_not_finite_adds_nothing(pair, scale_odd_row, wild):
+    scale_odd_row(wild)
+    network = pair()[1]
     expected = summed(ROWS, network, plan())
     torch.testing.assert_close(summed([ODD_ROW, *ROWS], network, plan()), expected)
 
 
 @pytest.mark.usefixtures("without_noise")
-def test_with_no_noise_and_a_huge_clip_the_step_is_the_plain_gradient():
+def test_with_no_noise_and_a_huge_clip_the_step_is_the_plain_gradient(pair):
     network = pair()[1]
     torch.testing.assert_close(summed(ROWS, network, plan(clip=1e9)), row_by_row(network).sum(0))
 
 
 @pytest.mark.usefixtures("without_noise")
-def test_ghost_clipping_equals_clipping_row_by_row():
+def test_the_sum_equals_clipping_row_by_row(pair):
     network = pair()[1]
     gradients = row_by_row(network)
     clip = gradients.norm(dim=1).median().item()
@@ -137,7 +171,33 @@ def test_ghost_clipping_equals_clipping_row_by_row():
     torch.testing.assert_close(summed(ROWS, network, plan(clip=clip)), expected)
 
 
-def test_empty_batches_are_noised_and_charged(sums_through_the_trainer, monkeypatch):
+@pytest.mark.parametrize("clip", [0.01, 0.7, 100])
+@pytest.mark.parametrize("output", [0.0, 1.0, 50.0])
+def test_one_pass_equals_opacus_ghost_clipping(clip, output):
+    network, rng = built_in_pair(output=output)[1], torch.Generator().manual_seed(0)
+    rows, signs = torch.randn(200, 7, generator=rng), torch.randn(200, generator=rng).sign()
+    expected = GhostSum(network, clip)(rows, signs)
+    actual = one_pass_sum(network, clip, rows, signs)
+    assert (actual - expected).norm() < 1e-5 * expected.norm()
+
+
+def test_a_changed_copy_of_the_built_in_network_goes_to_opacus():
+    class Doubled(Discriminator):
+        def forward(self, rows):
+            return 2 * super().forward(rows)
+
+    unbiased = built_in_pair()[1]
+    unbiased.hidden = nn.Linear(7, 16, bias=False)
+    assert not is_built_in(unbiased)
+    assert not is_built_in(Doubled(Architecture(SIZES, 2, 4, 4)))
+
+
+def test_training_does_not_load_opacus():
+    code = "import sys, dpgen; dpgen.train; sys.exit('opacus' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+def test_empty_batches_are_noised_and_charged(sums_through_the_trainer, pair, monkeypatch):
     sizes, sample = [], SubsampledGaussian.sample
 
     def watched(*arguments):
@@ -146,10 +206,10 @@ def test_empty_batches_are_noised_and_charged(sums_through_the_trainer, monkeypa
         return batch
 
     monkeypatch.setattr(SubsampledGaussian, "sample", watched)
-    gate, steps = curator(), plan(rate=0.02, steps=30)
-    moved = sums_through_the_trainer(ROWS * 5, pair(300, output=0.0), steps, gate)
+    gate, steps = curator(), plan(20.0, rate=0.02, steps=30)
+    moved = sums_through_the_trainer(ROWS * 5, pair(300), steps, gate)
     assert sizes.count(0) > 15
-    np.testing.assert_allclose(moved.std(dim=1), np.full(30, 2), rtol=0.06)
+    np.testing.assert_allclose(moved.std(dim=1), np.full(30, 20), rtol=0.06)
     assert spends(gate)[0]["count"] == 30
 
 
@@ -158,7 +218,7 @@ def planned(gate, steps, share=1.0):
     return handle(ROWS, SIZES, gate).plan_steps(allowance, steps, batch_size=2, noisy_rows=4)
 
 
-def test_a_budget_for_exactly_seven_steps_takes_seven(sums_through_the_trainer):
+def test_a_budget_for_exactly_seven_steps_takes_seven(sums_through_the_trainer, pair):
     gate = curator(epsilon=1)
     assert len(sums_through_the_trainer(ROWS, pair(), planned(gate, 7), gate)) == 7
 
@@ -168,7 +228,7 @@ def test_a_budget_for_exactly_seven_steps_takes_seven(sums_through_the_trainer):
     assert spends(gate)[0]["count"] == 7
 
 
-def test_a_budget_for_no_step_refuses_before_anything_is_spent(sums_through_the_trainer):
+def test_a_budget_for_no_step_refuses_before_anything_is_spent(sums_through_the_trainer, pair):
     gate, networks = curator(epsilon=1), pair()
     with pytest.raises(BudgetExceededError):
         sums_through_the_trainer(ROWS, networks, planned(gate, 1, share=1.01), gate)
@@ -176,7 +236,7 @@ def test_a_budget_for_no_step_refuses_before_anything_is_spent(sums_through_the_
     assert all(weights.grad is None for weights in networks[1].parameters())
 
 
-def test_the_callers_network_never_sees_a_row():
+def test_the_callers_network_never_sees_a_row(pair):
     network = pair()[1]
     state = [set(vars(part)) for part in (*network.modules(), *network.parameters())]
     gradient = handle(ROWS, SIZES).gradient_of(network, plan())
@@ -185,7 +245,7 @@ def test_the_callers_network_never_sees_a_row():
     assert [set(vars(part)) for part in (*network.modules(), *network.parameters())] == state
 
 
-def test_a_network_that_mixes_rows_and_a_varying_number_of_fakes_are_refused():
+def test_a_network_that_mixes_rows_and_a_varying_number_of_fakes_are_refused(pair):
     private = handle(ROWS, SIZES)
     mixing = nn.Sequential(nn.Linear(7, 3), nn.BatchNorm1d(3), nn.Linear(3, 1))
     with pytest.raises(UnsupportedModuleError):

@@ -1,0 +1,72 @@
+"""The built-in discriminator's layers, and their clipped gradient sum in one pass.
+
+A linear layer's gradient for one row is the outer product of its input and its output's gradient,
+so its norm is the product of theirs (Goodfellow 2015), and the clipped sum is one matrix product.
+"""
+
+from typing import TypeGuard
+
+import torch
+from torch import nn
+
+NORM_MARGIN = 1e-6  # as in Opacus: it keeps a zero norm from dividing
+
+
+class CentredNetwork(nn.Module):
+    """One hidden layer. It lives beside its gradient, as the two must change together."""
+
+    centre: torch.Tensor
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(inputs))
+        self.hidden, self.output = nn.Linear(inputs, width), nn.Linear(width, 1)
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        # |x| of a centred row responds to links between columns, not to shares already paid for.
+        return self.output(self.hidden(rows - self.centre).abs()).squeeze(1)
+
+
+def is_built_in(network: nn.Module) -> TypeGuard[CentredNetwork]:
+    """Whether the network is a CentredNetwork with its forward pass and its layers unchanged."""
+    return (
+        type(network).forward is CentredNetwork.forward
+        and [type(layer) for layer in network.children()] == [nn.Linear, nn.Linear]
+        and [name for name, _ in network.named_parameters()]
+        == ["hidden.weight", "hidden.bias", "output.weight", "output.bias"]
+    )
+
+
+@torch.no_grad()
+def one_pass_sum(
+    network: CentredNetwork, clip: float, rows: torch.Tensor, signs: torch.Tensor
+) -> torch.Tensor:
+    """The sum of the rows' clipped gradients. Signs are 1 for real rows and -1 for fakes.
+
+    It reads the weights and calls no layer, so no hook on the network sees a row.
+    """
+    hidden, output = network.hidden, network.output
+    inputs = rows - network.centre
+    sums = torch.addmm(hidden.bias, inputs, hidden.weight.T)
+    units = sums.abs()
+    logits = torch.addmv(output.bias, units, output.weight[0])
+
+    at_logits = -signs * torch.sigmoid(-signs * logits)
+    at_sums = at_logits[:, None] * output.weight * sums.sign()
+    norms = torch.hypot(
+        at_sums.norm(dim=1) * _norm_with_bias(inputs), at_logits * _norm_with_bias(units)
+    )
+    factors = (clip / (norms + NORM_MARGIN)).clamp(max=1)
+    at_sums *= factors[:, None]
+    at_logits *= factors
+
+    # A row whose norm is not finite has a factor of 0 or NaN. Zero times NaN would show in the sum.
+    for part in (inputs, at_sums, units, at_logits):
+        part.nan_to_num_(0, 0, 0)
+    gradients = at_sums.T @ inputs, at_sums.sum(dim=0), at_logits @ units, at_logits.sum()
+    return torch.cat([gradient.flatten() for gradient in gradients])
+
+
+def _norm_with_bias(inputs: torch.Tensor) -> torch.Tensor:
+    """A bias is a weight on one more input, which is always 1."""
+    return (inputs.norm(dim=1).square() + 1).sqrt()

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+from dpgen._progress import silent
+from dpgen.privacy._handle import PrivateTable
+from dpgen.privacy._ledger import Allowance
+from dpgen.queries._columns import measure_columns
+from dpgen.queries._workload import candidate_sets, some_sets
+from dpgen.tables._dialect import Dialect
+from dpgen.tables._marginal import CodedRows
+from dpgen.tables._schema import load_schema
+from tests.support import SCHEMA, curator, patients
+
+
+@pytest.fixture(scope="module")
+def columns():
+    table = PrivateTable.read(patients(3000), load_schema(SCHEMA), Dialect(), curator())
+    return measure_columns(table, 3000, Allowance("c", 1), silent)[0]
+
+
+def test_coarse_counts_merged_from_the_finest_equal_direct_counts(columns):
+    rng = np.random.default_rng(0)
+    rows = CodedRows(rng.integers(columns.coding.sizes, size=(5000, 5), dtype=np.int16))
+    weights, candidates = rng.random(5000), candidate_sets(columns, 2000, rng)
+    assert max(len(candidate.marginals) for candidate in candidates) > 2
+    for candidate in candidates:
+        merged = candidate.counts(rows, weights)
+        for marginal, counts in zip(candidate.marginals, merged, strict=True):
+            np.testing.assert_allclose(counts, rows.counts(marginal, weights))
+
+
+@pytest.mark.parametrize(("columns", "expected"), [(2, 0), (5, 10), (6, 15), (200, 15)])
+def test_some_sets_are_distinct_and_no_more_than_asked_for(columns, expected):
+    sets = some_sets(range(columns), 3, 15, np.random.default_rng(0))
+    assert len(sets) == len({frozenset(chosen) for chosen in sets}) == expected
