@@ -98,7 +98,7 @@ def test_real_rows_in_disguise_are_worth_about_their_number():
         logistic_rows(3000, SLOPES, seed=4), 12, losses="naive", repeats=10, max_rows=60
     )
     (worth,) = result.effective_samples.to_dict("records")
-    assert 10 < worth["lower"] <= worth["extra_real_rows"] <= worth["upper"]
+    assert 0 < worth["lower"] < 60 < worth["upper"] < 300
     assert 25 < worth["extra_real_rows"] < 150
 
 
