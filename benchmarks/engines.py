@@ -63,14 +63,14 @@ def main() -> None:
         "`--engine nuts`": (tuned_nuts, 1),
         "Pyro's NUTS on the model, with its defaults": (plain_nuts, 1),
     }
-    print("| Engine | Posteriors | Seconds | Effective draws a second | `hmc` is faster by |")
+    print("| Engine | Posteriors | CPU seconds | Effective draws a second | `hmc` is faster by |")
     print("|---|---|---|---|---|")
     rates = []
     for name, (sample, draws) in engines.items():
         jobs = [split.job(point) for point in points for split in splits[:draws]]
-        start = time.perf_counter()
+        start = time.process_time()
         effective = sum(fit.diagnostics["effective_draws"].item() for fit in sample(grid, jobs))
-        seconds = time.perf_counter() - start
+        seconds = time.process_time() - start
         rates.append(effective / seconds)
         figures = f"{len(jobs)} | {seconds:.1f} | {rates[-1]:,.0f} | {rates[0] / rates[-1]:.0f}"
         print(f"| {name} | {figures} |", flush=True)

@@ -12,7 +12,7 @@ from dpgen._errors import InputError, OptionError, quote, suggest
 from dpgen.release._folder import SYNTHETIC, StoredRun
 from dpgen.tables._dialect import Dialect
 from dpgen.tables._features import with_outcome
-from dpgen.tables._read import read_tables
+from dpgen.tables._read import read_table
 from dpgen.tables._schema import Schema, SchemaSource, fold, load_schema
 from dpgen.tables._table import Table, TableSource
 
@@ -48,18 +48,25 @@ class Release:
                 if self._run.schema.columns.get(name) != column:
                     raise InputError(f"the schema's column {quote(name)} is not the run's.")
 
-    def read(
-        self, dialect: Dialect, wanted_rows: int, seed: int, **real: TableSource | None
-    ) -> dict[str, Table]:
-        """The tables by role. One that was not given is empty."""
-        tables = read_tables(self.schema, dialect, {"synthetic": self._source, **real})
-        written = tables["synthetic"]
+    def rows(self, wanted: int, seed: int, dialect: Dialect | None = None) -> Table:
+        """The rows with an outcome. A run tops them up to about `wanted`."""
+        dialect = dialect if dialect and self._run is None else Dialect()
+        written = read_table(self._source, self.schema, dialect, "synthetic")
+        table = with_outcome(written, "synthetic")
         most = min(MOST_FRESH_ROWS, MOST_FRESH_CELLS // len(self.schema.columns))
-        if self._run is not None and (lacking := min(wanted_rows, most) - len(written)) > 0:
-            fresh = self._run.sample(lacking, np.random.default_rng(seed))
-            tables["synthetic"] = written.joined(fresh.narrowed(self.schema))
-        empty = dict.fromkeys(real, written.take(slice(0)))
-        return empty | {role: with_outcome(table, role) for role, table in tables.items()}
+        if self._run is None or (lacking := min(wanted, most) - len(table)) <= 0:
+            return table
+        target, _ = self.schema.outcome()
+        if self.schema.columns[target].nullable:
+            lacking = min(most, 100 + 2 * lacking * len(written) // len(table))
+        fresh = self._run.sample(lacking, np.random.default_rng(seed)).narrowed(self.schema)
+        return table.joined(fresh.take(~np.isnan(fresh.column(target))))
+
+    def real_rows(self, source: TableSource | None, dialect: Dialect, role: str) -> Table:
+        """The rows with an outcome; none, if there is no source."""
+        if source is None:
+            return Table(self.schema, np.empty((0, len(self.schema.columns))))
+        return with_outcome(read_table(source, self.schema, dialect, role), role)
 
 
 def _with_predictors(schema: Schema, predictors: Predictors) -> Schema:

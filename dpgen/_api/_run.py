@@ -1,6 +1,7 @@
 """A finished run, and more rows from it."""
 
 import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,8 @@ class Run:
     @property
     def synthetic(self) -> pd.DataFrame:
         """The rows of synthetic.csv."""
-        return read_unclamped(self.path / SYNTHETIC, self._stored.schema, Dialect()).to_frame()
+        as_written = replace(self._stored.schema, missing=())
+        return read_unclamped(self.path / SYNTHETIC, as_written, Dialect()).to_frame()
 
     @property
     def steps(self) -> tuple[int, ...]:

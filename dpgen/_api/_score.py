@@ -1,5 +1,6 @@
 """The keeper's private answer to the question of how many synthetic rows to use."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,12 +12,14 @@ from dpgen._errors import InputError, OptionError
 from dpgen._settings import Settings
 from dpgen._types import PathLike
 from dpgen.evaluation._results_folder import ResultsFolder
+from dpgen.learning._advice import Z_95
 from dpgen.learning._options import TrajectoryOptions
+from dpgen.learning._stored_advice import FORMAT_VERSION
 from dpgen.learning._trajectory import released_candidates
-from dpgen.privacy._holdout import open_holdout
-from dpgen.release._folder import holdout_path
+from dpgen.privacy._holdout import Answer, open_holdout
+from dpgen.release._config import load_config
+from dpgen.release._folder import CONFIG, holdout_path
 from dpgen.report._progress_bar import progress_bar
-from dpgen.tables._dialect import Dialect
 from dpgen.tables._predictives import Predictives
 
 
@@ -29,9 +32,10 @@ def score(
     run: Run | PathLike,
     *,
     candidates: PathLike | None = None,
-    holdout: PathLike | None = None,
+    holdout_file: PathLike | None = None,
     share: float | None = None,
     clip: float | None = None,
+    max_rows: int | None = None,
     seed: int | None = None,
     out: PathLike | None = None,
     progress: bool = True,
@@ -42,38 +46,66 @@ def score(
     are fitted to the run's synthetic rows alone, and the answer may be published.
     """
     options = _ScoreOptions.from_options({"share": share, "clip": clip})
-    fitting = TrajectoryOptions.from_options({"seed": seed})
+    fitting = TrajectoryOptions.from_options({"max_rows": max_rows, "seed": seed})
     run = run if isinstance(run, Run) else Run(run)
     if (name := run._stored.holdout) is None:
         raise OptionError("run", f"{run.path} was trained without --holdout.")
-    path = holdout_path(run.path) if holdout is None else Path(holdout)
-    with open_holdout(path, name) as rows:
+    given = None if candidates is None else Predictives.load(Path(candidates))
+    if given and fitting.model_fields_set:
+        raise OptionError(min(fitting.model_fields_set), "is not used with --candidates.")
+    with open_holdout(Path(holdout_file or holdout_path(run.path)), name) as rows:
         rows.require(options.share)
-        given = None if candidates is None else Predictives.load(Path(candidates))
-        folder = ResultsFolder(out, ["answer.json"], saw_real_rows=not rows.private)
+        _refuse_hopeless(run, rows.noise_sd(options.share) * options.clip)
+        publishable = given is None and rows.private
+        # A learner's candidates were fitted to real rows, and the choice among them shows that.
+        folder = ResultsFolder(out, ["answer.json"], saw_real_rows=not publishable)
         predictives = given or _fitted_to_release(run, fitting, progress)
         answer = rows.score(predictives, options.share, options.clip)
-        schema = predictives.schema
-        entries = predictives.descriptions[answer.chosen] | {
-            "predictors": [name for name in schema.columns if name != schema.target],
-            "candidate": answer.chosen,
-            "log_score": answer.log_score,
-            "gain": answer.gain,
-            "noise_sd": answer.noise_sd,
-            "noisy_rows": answer.noisy_rows,
-            **options.model_dump(),
-            "share_left": rows.share_left,
-            "publishable": given is None and rows.private,
-            "privacy": {"private": rows.private, **rows.ledger.statement()},
-        }
+    entries = _advice(answer, predictives) | options.model_dump()
+    entries |= {
+        "share_left": rows.share_left,
+        "publishable": publishable,
+        "privacy": {"private": rows.private, **rows.ledger.statement()},
+    }
     folder.write(entries)
     return entries
 
 
+def _refuse_hopeless(run: Run, noise_on_total: float) -> None:
+    """Judged from the run's noisy count, so the refusal tells nothing of the held-out rows."""
+    held = load_config(run.path / CONFIG, {}).holdout or 0
+    rows = max(1, run._stored.noisy_rows * held / (1 - held))
+    if Z_95 * noise_on_total / rows > math.log(2):
+        raise InputError(
+            f"on about {rows:,.0f} held-out rows, the noise on a log score would have sd "
+            f"{noise_on_total / rows:.2g}, so no gain could be clear. Nothing was spent. A larger "
+            "--share or a smaller --clip lowers it."
+        )
+
+
 def _fitted_to_release(run: Run, options: TrajectoryOptions, progress: bool) -> Predictives:
-    tables = Release(run, None, None).read(Dialect(), options.wanted_rows, options.seed)
+    synthetic = Release(run, None, None).rows(options.wanted_rows, options.seed)
     with progress_bar(progress) as watch:
-        predictives = released_candidates(tables["synthetic"], options, watch)
+        predictives = released_candidates(synthetic, options, watch)
     if predictives is None:
         raise InputError(f"no fit to the rows of {run.path} passed its diagnostics.")
     return predictives
+
+
+def _advice(answer: Answer, predictives: Predictives) -> dict[str, Any]:
+    """In the form of advice.json. Without a clear gain, it is the first candidate."""
+    lower, upper = (answer.gain + side * Z_95 * answer.gain_se for side in (-1, 1))
+    schema = predictives.schema
+    return predictives.descriptions[answer.chosen if lower > 0 else 0] | {
+        "best_candidate": answer.chosen,
+        "best_synthetic_rows": predictives.descriptions[answer.chosen]["synthetic_rows"],
+        "gain": answer.gain,
+        "gain_lower": lower,
+        "gain_upper": upper,
+        "log_score": answer.log_score,
+        "log_score_noise_sd": answer.log_score_noise_sd,
+        "noisy_rows": answer.noisy_rows,
+        "target": schema.target,
+        "predictors": [name for name in schema.columns if name != schema.target],
+        "format_version": FORMAT_VERSION,
+    }

@@ -79,11 +79,12 @@ def trajectory(
         raise OptionError("real", "a trajectory needs real rows: give --real, --test or both.")
     dialect = Dialect.from_options({"encoding": encoding, "decimal": decimal})
     release = Release(synthetic, schema, predictors)
-    tables = release.read(dialect, options.wanted_rows, options.seed, real=real, test=test)
-    check_rows(tables["real"], tables["test"], options)
+    own, held = release.real_rows(real, dialect, "real"), release.real_rows(test, dialect, "test")
+    check_rows(own, held, options)
+    released = release.rows(options.wanted_rows, options.seed)
     folder = ResultsFolder(out, FILES, saw_real_rows=True)
     with progress_bar(progress) as watch:
-        found = learning_trajectory(**tables, options=options, watch=watch)
+        found = learning_trajectory(released, own, held, options, watch)
     result = Trajectory(found.curves, found.trunk, found.effective_samples, found.advice)
     if out is not None:
         candidates = found.candidates.to_bytes() if found.candidates else None

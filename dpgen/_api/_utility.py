@@ -11,7 +11,7 @@ from dpgen.evaluation._prediction import prediction_scores
 from dpgen.evaluation._results_folder import ResultsFolder
 from dpgen.tables._dialect import Dialect
 from dpgen.tables._features import with_outcome
-from dpgen.tables._read import read_tables
+from dpgen.tables._read import read_table, read_tables
 from dpgen.tables._schema import SchemaSource, load_schema
 from dpgen.tables._table import TableSource
 
@@ -42,7 +42,8 @@ def utility(
     """
     dialect = Dialect.from_options({"encoding": encoding, "decimal": decimal})
     loaded = load_schema(schema)
-    tables = read_tables(loaded, dialect, {"synthetic": synthetic, "data": data, "test": test})
+    tables = {"synthetic": read_table(synthetic, loaded, Dialect(), "synthetic")}
+    tables |= read_tables(loaded, dialect, {"data": data, "test": test})
     folder = ResultsFolder(out, ["marginals.csv", "prediction.csv"], saw_real_rows=True)
     marginals, prediction = marginal_errors(tables["synthetic"], tables["data"]), None
     if loaded.positive is not None:

@@ -61,14 +61,10 @@ def trajectory(**options: Any) -> None:
 
 
 def score(**options: Any) -> None:
-    from dpgen.report._wording import instruction
+    from dpgen.report._wording import gain_sentence, instruction
 
     answer = dpgen.score(**options)
-    print(f"Answer: {instruction(answer)}.")
-    print(
-        f"The clipped log score is {answer['log_score']:.3f}, a gain of {answer['gain']:.3f} over "
-        f"the first candidate. Each has noise of sd {answer['noise_sd']:.3f}."
-    )
+    print(f"Answer: {instruction(answer)}.", gain_sentence(answer), sep="\n")
     audience = "may be published" if answer["publishable"] else "is for the candidates' owner"
     audience = audience if answer["privacy"]["private"] else "is NOT PRIVATE"
     print(f"Wrote {Path(options['out'], 'answer.json')}, which {audience}.")

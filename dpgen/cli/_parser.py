@@ -111,9 +111,10 @@ def _score(parser: Parser) -> None:
     add("--run", required=True, metavar="RUN", help="a run that was trained with --holdout")
     add("--out", required=True, metavar="DIR", help="a folder for the answer")
     add("--candidates", metavar="FILE", help="a learner's (default: fit them to the release)")
-    add("--holdout", metavar="FILE", help="the held-out rows, if moved (default: RUN.holdout)")
+    add("--holdout-file", metavar="FILE", help="the held-out rows, if moved (default: RUN.holdout)")
     add("--share", metavar="S", help="of those rows' whole budget, to spend now (default: 0.5)")
     add("--clip", metavar="C", help="the most that a row's log score counts (default: 3)")
+    add("--max-rows", metavar="N", help="for fitting candidates (default: 10000)")
     add("--seed", metavar="N", help="for fitting candidates; it never reaches the noise")
     _quiet(parser)
 

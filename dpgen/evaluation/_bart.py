@@ -10,7 +10,7 @@ from dpgen._types import Bools, Floats
 
 TREES = 50
 WARM_SWEEPS, BURN_IN, DRAWS = 5, 50, 150
-LEAST_ROWS = 10
+LEAST_ROWS = 11  # stochtree needs more than two leaves of five
 
 
 def require_bart() -> None:

@@ -62,9 +62,11 @@ def advise(
         reason = "These rows clearly improve the log score on real rows."
     branch = [point for point in points if point.model == best.model]
     branch.sort(key=lambda point: point.synthetic_rows)
+    advised = best if lower > 0 and informative else min(roots, key=lambda root: scores[root].mean)
     return {
-        "synthetic_rows": best.synthetic_rows if lower > 0 and informative else 0,
+        "synthetic_rows": advised.synthetic_rows,
         **best.model.entries(),
+        "prior_sd": advised.model.prior_sd,
         "best_synthetic_rows": best.synthetic_rows,
         "gain": gain.mean,
         "gain_lower": lower,

@@ -49,7 +49,7 @@ class Posterior:
         with np.errstate(over="ignore"):
             return slopes.apply(np.exp).rename(columns={"mean": "odds_ratio"}).reset_index()
 
-    def predictions(self, table: Table) -> pd.DataFrame:
+    def predictions(self, table: Table, index: pd.Index) -> pd.DataFrame:
         parts = []
         for start in range(0, len(table), PREDICTED_ROWS_AT_ONCE):
             rows = self.features.matrix(table.take(slice(start, start + PREDICTED_ROWS_AT_ONCE)))
@@ -57,7 +57,7 @@ class Posterior:
             parts.append(np.column_stack([risks.mean(axis=1), *np.quantile(risks, INTERVAL, 1)]))
         frame = pd.DataFrame(np.concatenate(parts), columns=["probability", "lower", "upper"])
         frame.insert(0, "row", frame.index + 1)
-        return frame
+        return frame.set_index(index)
 
 
 def fit_logistic(synthetic: Table, real: Table, options: FitOptions, watch: Watcher) -> Posterior:

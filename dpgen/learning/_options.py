@@ -1,7 +1,7 @@
 """The learner's options."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from itertools import product
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
@@ -28,6 +28,11 @@ SETS = 20
 MOST_SETS = 200
 MOST_STREAM_ROWS = 100_000
 MOST_MODELS = 100
+SETTING_OF: dict[str, tuple[str, ...]] = {
+    "weight": ("weighted",),
+    "beta": ("beta",),
+    "effective_rows": ("effective",),
+}
 
 
 def _listed(values: object) -> object:
@@ -43,6 +48,14 @@ Sweep: TypeAlias = Annotated[
     BeforeValidator(_listed),
     AfterValidator(lambda values: tuple(dict.fromkeys(values))),
 ]
+
+
+def _refuse_unused(
+    options: Settings, losses: Collection[str], owners: Mapping[str, Collection[str]]
+) -> None:
+    for name, users in owners.items():
+        if name in options.model_fields_set and not set(users) & set(losses):
+            raise OptionError(name, f"is for the {' or '.join(users)} loss, which is not in use.")
 
 
 class SamplerOptions(Settings):
@@ -79,19 +92,20 @@ class FitOptions(SamplerOptions):
         """Enough for the sets to share none."""
         return (self.rows or 0) * self.sets
 
-    def check(self, synthetic_rows: int, real_rows: int) -> None:
-        """Raise now whatever the fit would."""
+    def check(self, synthetic_rows: int, real_rows: int, rows_option: str) -> None:
+        """Raise now whatever the fit would. `rows_option` is the one that set the rows."""
         if (self.rows or 0) > synthetic_rows:
-            problem = f"is more than the {synthetic_rows:,} given. A run folder can give more."
-            raise OptionError("rows", f"{self.rows:,} {problem}")
+            problem = f"more than the {synthetic_rows:,} given. A run folder can give more."
+            raise OptionError(rows_option, f"{self.rows:,} rows are {problem}")
+        if "sets" in self.model_fields_set and self.rows is None:
+            raise OptionError("sets", "needs --rows, the size of each set.")
         if self.rows == real_rows == 0:
             raise OptionError("real", "is required with 0 synthetic rows: there is nothing to fit.")
         _ = self.model, self.torch_device
 
     @property
     def model(self) -> Model:
-        if self.weight is not None and self.loss in ("naive", "effective"):
-            raise OptionError("weight", f"the {self.loss} loss sets its own.")
+        _refuse_unused(self, [self.loss], SETTING_OF | {"weight": ("weighted", "beta")})
         default = {"weighted": LOG_WEIGHT, "beta": BETA_WEIGHT}.get(self.loss)
         return Model(
             loss=self.loss,
@@ -125,6 +139,7 @@ class TrajectoryOptions(SamplerOptions):
 
     @property
     def models(self) -> list[Model]:
+        _refuse_unused(self, self.losses, SETTING_OF)
         sweeps = {
             "weighted": [{"weight": weight} for weight in self.weight],
             "effective": [{"effective_rows": rows} for rows in self.effective_rows],

@@ -4,6 +4,7 @@ The trunk is the score by the number of real rows alone, and a branch leaves it 
 """
 
 import logging
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -15,6 +16,7 @@ from scipy.stats import mannwhitneyu
 
 from dpgen._errors import OptionError
 from dpgen._progress import Watcher
+from dpgen._types import Ints
 from dpgen.learning._advice import advise, best_point
 from dpgen.learning._design import FOLDS, Design, Point, Split, spaced
 from dpgen.learning._grid import Grid, Job
@@ -22,6 +24,7 @@ from dpgen.learning._inference import seeded
 from dpgen.learning._models import RESAMPLED, Model
 from dpgen.learning._options import PRIOR_SD, SETS, TrajectoryOptions
 from dpgen.learning._points import EFFORTS, Result, Scorer, fit_points, pooled, predictives
+from dpgen.learning._stored_advice import FORMAT_VERSION
 from dpgen.learning._summaries import curves_table, effective_samples_table, trunk_table
 from dpgen.tables._features import Features, labels, terms_of
 from dpgen.tables._predictives import Predictives
@@ -34,6 +37,7 @@ LEAST_BRANCH_ROWS = 10
 TRUNK_REACH = 1_000  # at least, as synthetic rows can be worth more than their number
 # Lenient, as a learner with a hundred rows can hardly prove a link, and the gain is tested too.
 INFORMATIVE_P = 0.1
+MOST_TESTED_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -47,11 +51,14 @@ class Findings:
 
 def check_rows(real: Table, test: Table, options: TrajectoryOptions) -> None:
     """Raise now whatever the trajectory would."""
-    if (scored := len(test) or len(real)) < LEAST_SCORED_ROWS:
-        problem = f"has {scored} row(s), and scoring needs {LEAST_SCORED_ROWS}."
-        raise OptionError("test" if len(test) else "real", problem)
-    if max(options.real_rows or [0]) > len(real):
-        raise OptionError("real_rows", f"cannot pass the {len(real):,} real row(s) given.")
+    role, scored = ("test", test) if len(test) else ("real", real)
+    if len(scored) < LEAST_SCORED_ROWS:
+        raise OptionError(role, f"has {len(scored)} row(s), and scoring needs {LEAST_SCORED_ROWS}.")
+    if len(set(labels(scored))) < 2:
+        raise OptionError(role, "needs rows of both outcomes, or a biased model would score best.")
+    fitted = len(real) if len(test) else len(real) - math.ceil(len(real) / FOLDS)
+    if any(count > fitted and count != len(real) for count in options.real_rows or ()):
+        raise OptionError("real_rows", f"cannot pass the {fitted:,} real row(s) that a fit takes.")
     _ = options.models, options.torch_device, terms_of(real.schema)
 
 
@@ -91,6 +98,7 @@ def learning_trajectory(
         "scored_on": "test rows" if len(test) else "cross-validation",
         "target": real.schema.target,
         "predictors": [name for name in real.schema.columns if name != real.schema.target],
+        "format_version": FORMAT_VERSION,
         "options": options.model_dump(mode="json") | {"repeats": splits[-1].repeat + 1},
     }
     return Findings(
@@ -186,11 +194,20 @@ def _stopping_point(
 
 
 def _informative(grid: Grid, design: Design, split: Split) -> bool:
-    """Whether a fit to the synthetic rows alone ranks the real rows better than chance."""
-    job = Job(Model(loss="naive", prior_sd=PRIOR_SD), design.own[:0], split.stream)
-    (draws,) = grid.sample([job])
-    real = grid.table.take(np.r_[design.own, design.test])
-    risks, outcomes = grid.features.matrix(real) @ draws.coefficients.mean(0).numpy(), labels(real)
+    """Whether the real and the synthetic rows each predict the other's outcome.
+
+    One way is not enough: a fit to pure noise often ranks real rows well by luck.
+    """
+    real = design.rng.permutation(np.r_[design.own, design.test])[:MOST_TESTED_ROWS]
+    if not grid.features.terms:
+        return True
+    return _predicts(grid, split.stream, real) and _predicts(grid, real, design.synthetic)
+
+
+def _predicts(grid: Grid, fitted: Ints, ranked: Ints) -> bool:
+    (draws,) = grid.sample([Job(Model(loss="naive", prior_sd=PRIOR_SD), fitted, fitted[:0])])
+    rows = grid.table.take(ranked[:MOST_TESTED_ROWS])
+    risks, outcomes = grid.features.matrix(rows) @ draws.coefficients.mean(0).numpy(), labels(rows)
     if outcomes.all() or not outcomes.any():
         return False
     return mannwhitneyu(risks[outcomes], risks[~outcomes], alternative="greater")[1] < INFORMATIVE_P

@@ -5,6 +5,7 @@ of their own with the run's (ε, δ), and the run and all answers together still
 """
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,14 +20,16 @@ from dpgen._files import check_version, reading, write_bytes
 from dpgen._types import Floats
 from dpgen.privacy._curator import Curator
 from dpgen.privacy._ledger import Allowance, Ledger
+from dpgen.privacy._mechanisms import Gaussian
 from dpgen.tables._predictives import Predictives
 from dpgen.tables._schema import load_schema
 from dpgen.tables._table import Table
 
 FORMAT_VERSION = 1
 STAGE = "scoring"
-# A request's budget: for the choice, the number of rows, and each of the two means.
-CHOICE_SHARE, COUNT_SHARE, MEAN_SHARE = 0.45, 0.05, 0.25
+SHARE_TOLERANCE = 2e-7  # within the ledger's rounding margin, so that three thirds fit
+# A request's budget: the choice, the count, each of the two means, and the gains' squares.
+CHOICE_SHARE, COUNT_SHARE, MEAN_SHARE, SQUARES_SHARE = 0.4, 0.05, 0.25, 0.05
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,9 @@ class Answer:
     chosen: int
     noisy_rows: int
     log_score: float
+    log_score_noise_sd: float
     gain: float  # over the first candidate
-    noise_sd: float
+    gain_se: float  # from both the noise and the rows
 
 
 def save_holdout(path: Path, name: str, table: Table, ledger: Ledger, private: bool) -> None:
@@ -58,12 +62,12 @@ def open_holdout(path: Path, name: str) -> Iterator["Holdout"]:
     `name` is the run's. Another run may have trained on these rows, and so void the claim.
     """
     if not path.is_file():
-        raise OptionError("holdout", f"{path} is not a file. `train --holdout` makes one.")
+        raise OptionError("holdout_file", f"{path} is not a file. `train --holdout` makes one.")
     path = path.resolve()
     with FileLock(path.with_name(f".{path.name}.lock")):
         holdout = Holdout(path)
         if holdout.name != name:
-            raise OptionError("holdout", f"{path} holds the rows of another run.")
+            raise OptionError("holdout_file", f"{path} holds the rows of another run.")
         yield holdout
 
 
@@ -82,11 +86,15 @@ class Holdout:
         return max(0.0, round(1 - self.ledger.spent / self.ledger.rho, 7))
 
     def require(self, share: float) -> None:
-        if share > self.share_left:
+        if share > self.share_left + SHARE_TOLERANCE:
             raise OptionError(
                 "share",
                 f"{share:g} is more than the {self.share_left:.4g} left of these rows' budget.",
             )
+
+    def noise_sd(self, share: float) -> float:
+        """Of a request's noisy sum of scores in [0, 1]. It looks at no row."""
+        return Gaussian.costing(self.ledger.rho * share * MEAN_SHARE).noise_multiplier
 
     def score(self, candidates: Predictives, share: float, clip: float) -> Answer:
         """Choose a candidate with a low log score, clipped to [0, clip], and measure it."""
@@ -94,6 +102,8 @@ class Holdout:
         for name, column in candidates.schema.columns.items():
             if self.schema.columns.get(name) != column:
                 raise InputError(f"the candidates' column {quote(name)} is not the schema's.")
+        if candidates.schema.outcome() != self.schema.outcome():
+            raise InputError("the candidates predict another outcome than the schema's.")
         allowance = Allowance(STAGE, self.ledger.rho * share)
 
         def scores(candidate: int) -> Floats:
@@ -104,11 +114,19 @@ class Holdout:
         totals = np.array([scores(at).sum() for at in range(len(candidates.descriptions))])
         chosen = self._curator.choose(-totals, 1.0, allowance.part(CHOICE_SHARE))
         known = ~np.isnan(self._table.column(candidates.schema.outcome()[0]))
-        (count,), _ = self._curator.counts(known.sum(keepdims=True), allowance.part(COUNT_SHARE))
+        (count,), count_sd = self._curator.counts(
+            known.sum(keepdims=True), allowance.part(COUNT_SHARE)
+        )
+        gains = scores(0) - scores(chosen)
         total, sd = self._curator.total(scores(chosen), allowance.part(MEAN_SHARE))
-        gain, _ = self._curator.total(scores(0) - scores(chosen), allowance.part(MEAN_SHARE))
+        gained, _ = self._curator.total(gains, allowance.part(MEAN_SHARE))
+        squares, _ = self._curator.total(gains**2, allowance.part(SQUARES_SHARE))
 
         # No answer leaves until its cost is on disk.
         save_holdout(self._path, self.name, self._table, self.ledger, self.private)
         rows = max(int(count), 1)
-        return Answer(chosen, rows, *(value * clip / rows for value in (total, gain, sd)))
+        score, gain = float(np.clip(total / rows, 0, 1)), float(np.clip(gained / rows, -1, 1))
+        rows_sd = math.sqrt(max(0, squares - rows * gain**2))
+        score_sd = math.hypot(sd, score * count_sd) / rows
+        gain_se = math.hypot(sd, gain * count_sd, rows_sd) / rows
+        return Answer(chosen, rows, *(clip * value for value in (score, score_sd, gain, gain_se)))

@@ -4,11 +4,13 @@ Its guarantee is pure ε for *replacing* a row, so the number of rows is public,
 whole budget in its one step.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from dpgen._errors import OptionError, quote
+from dpgen._types import Floats
 from dpgen.privacy._curator import secret_generator
 from dpgen.tables._dialect import Dialect
 from dpgen.tables._read import read_table
@@ -55,9 +57,18 @@ def perturbed_rows(
         step = max(1.0, scale_in_ticks // STEPS_A_SCALE)
         # Counting whole steps from the lower bound can only narrow the column's range.
         steps = (column.to_ticks(values) - column.first_tick) // step
-        noisy = steps + np.rint(secret.laplace(0, scale_in_ticks / step, len(steps)))
+        noisy = steps + np.rint(_standard_laplace(len(steps), secret) * (scale_in_ticks / step))
         columns.append(column.from_ticks(column.first_tick + noisy * step + (step - 1) // 2))
     return Table(schema, secret.permutation(np.column_stack(columns)))
+
+
+def _standard_laplace(size: int, secret: np.random.Generator) -> Floats:
+    """Whole scales by coins, then the fraction. One float alone would cut the tail, and add a δ."""
+    wholes, going = np.zeros(size), np.arange(size)
+    while len(going := going[secret.random(len(going)) < math.exp(-1)]):
+        wholes[going] += 1
+    fractions = -np.log1p(secret.random(size) * math.expm1(-1))
+    return secret.choice([-1, 1], size) * (wholes + fractions)
 
 
 def rows_statement(epsilon: float, insecure_noise_seed: int | None) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def run_training(
     curator = Curator(Ledger(config.epsilon, config.delta), insecure_noise_seed)
     config = _resolved(config)
     if config.holdout:
-        _check_holdout(holdout_path(out))
+        _check_holdout(holdout_path(out), schema)
     table = PrivateTable.read(data, schema, dialect, curator)
     # Written first so that no output lacks its claim, and last so that a failed run is on record.
     folder = _open_folder(out, schema, config, curator.statement())
@@ -81,7 +81,9 @@ def _open_folder(out: Path, schema: Schema, config: Config, claim: dict[str, Any
     return folder
 
 
-def _check_holdout(path: Path) -> None:
+def _check_holdout(path: Path, schema: Schema) -> None:
+    if schema.positive is None:
+        raise OptionError("holdout", "scoring needs a schema with a 'target' and its 'positive'.")
     if path.exists():
         raise OptionError("out", f"{path} already exists and is never overwritten. Name another.")
     if run := enclosing_run(path):
@@ -102,9 +104,12 @@ def _release_rows(
     for option in ("rows", "holdout"):
         if getattr(config, option) is not None:
             raise OptionError(option, "laplace releases every row exactly once.")
+    if config.delta != Config().delta:
+        raise OptionError("delta", "laplace is pure epsilon-DP, with no delta.")
     assert config.epsilon is not None
     rows = perturbed_rows(data, schema, dialect, config.epsilon, insecure_noise_seed)
     folder = _open_folder(out, schema, config, rows_statement(config.epsilon, insecure_noise_seed))
+    log.warning("laplace protects against replacing a row, and publishes the exact row count.")
     with watching(config) as watch:
         folder.write_synthetic(rows)
         folder.write_manifest(len(rows), None)

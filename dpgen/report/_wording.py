@@ -34,11 +34,16 @@ def instruction(advice: Mapping[str, Any]) -> str:
     return f"use {advice['synthetic_rows']:,} synthetic rows with the {loss}"
 
 
+def gain_sentence(advice: Mapping[str, Any], judged: str = "") -> str:
+    return (
+        f"The best candidate has {advice['best_synthetic_rows']:,} synthetic rows. The gain in log "
+        f"score{judged} is {advice['gain']:.4f} "
+        f"(95%: {advice['gain_lower']:.4f} to {advice['gain_upper']:.4f})."
+    )
+
+
 def evidence(advice: Mapping[str, Any]) -> list[str]:
     if advice["gain"] is None:
         return []
-    return [
-        f"At the best point, {advice['best_synthetic_rows']:,} rows, the gain in log score is "
-        f"{advice['gain']:.4f} (95%: {advice['gain_lower']:.4f} to {advice['gain_upper']:.4f}).",
-        SHAPES[advice["shape"]],
-    ]
+    judged = ", judged on real rows that had no part in the pick,"
+    return [gain_sentence(advice, judged), SHAPES[advice["shape"]]]

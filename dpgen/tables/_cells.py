@@ -48,10 +48,16 @@ def _as_number(text: str) -> Decimal | None:
     return Decimal(text) if _PLAIN_NUMBER.fullmatch(text) else None
 
 
+def missing_numbers(missing: Iterable[str]) -> set[float]:
+    """Matched by value, as one blank makes pandas spell every other row's `-9` as `-9.0`."""
+    return {float(number) for word in missing if (number := _as_number(fold(word))) is not None}
+
+
 def cell_reader(
     column: Column, missing: Iterable[str], decimal: str | None, comma_separated: bool
 ) -> Callable[[str], float]:
     missing_words = {"", *map(fold, missing)}
+    missing_values = missing_numbers(missing_words)
 
     def read_missing() -> float:
         if not column.nullable:
@@ -65,7 +71,8 @@ def cell_reader(
         text = fold(text)
         if text in missing_words:
             return read_missing()
-        return _read_number(text.replace("\N{MINUS SIGN}", "-"), column, decimal, comma_separated)
+        number = _read_number(text.replace("\N{MINUS SIGN}", "-"), column, decimal, comma_separated)
+        return read_missing() if number in missing_values else number
 
     return read
 
@@ -76,6 +83,7 @@ def _category_reader(
     exact = {value: position for position, value in enumerate(column.values)}
     by_folded = _unambiguous(map(fold, column.values))
     by_number = _unambiguous(map(_as_number, column.values))
+    missing_values = missing_numbers(missing_words)
 
     def read(text: str) -> float:
         # The declared spelling comes first, so a category `NA` is not taken for a missing value.
@@ -89,6 +97,8 @@ def _category_reader(
             return read_missing()
         if (number := _as_number(folded)) in by_number:
             return by_number[number]
+        if number is not None and float(number) in missing_values:
+            return read_missing()
         hint = suggest(text, column.values) or " Add it to the column's 'values', or to 'missing'."
         raise CellError(f"{quote(text)} is not one of the schema's values.{hint}")
 

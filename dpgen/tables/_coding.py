@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dpgen._types import Floats, Ints
+from dpgen.tables._cells import missing_numbers
 from dpgen.tables._schema import Category, Number, Schema
 from dpgen.tables._table import Table
 
@@ -92,8 +93,20 @@ class Coding:
                 values[present, at] = cells
             else:
                 ticks = self.bins[name].quantiles(cells, _stratified_levels(cells, rng))
-                values[present, at] = column.from_ticks(ticks)
+                values[present, at] = column.from_ticks(self._off_missing_words(ticks, column))
         return Table(self.schema, values)
+
+    def _off_missing_words(self, ticks: Ints, column: Number) -> Ints:
+        """Where 99 stands for a missing value, a drawn 99 would be read back as one."""
+        numbers = np.array([*missing_numbers(self.schema.missing)])
+        taken = column.to_ticks(numbers)
+        taken = taken[column.from_ticks(taken) == numbers]
+        for tick in taken:
+            near = np.arange(tick - len(taken), tick + len(taken) + 1)
+            free = np.setdiff1d(near.clip(column.first_tick, column.last_tick), taken)
+            if len(free):
+                ticks = np.where(ticks == tick, free[np.abs(free - tick).argmin()], ticks)
+        return ticks
 
 
 def _stratified_levels(bins: Ints, rng: np.random.Generator) -> Floats:

@@ -2,15 +2,16 @@
 
 import csv
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
 
-from dpgen._errors import InputError, quote
+from dpgen._errors import InputError, OptionError, quote
 from dpgen._types import Floats
 from dpgen.tables._cells import CellError, cell_reader
 from dpgen.tables._dialect import Dialect
@@ -30,8 +31,10 @@ def read_unclamped(
     """The schema's columns, with numbers as they stand. `role` names a DataFrame in messages."""
     if isinstance(source, pd.DataFrame):
         origin, values = role, _read_frame(source, schema, dialect, role)
-    else:
+    elif isinstance(source, str | os.PathLike):
         origin, values = str(source), _read_file(Path(source), schema, dialect)
+    else:
+        raise OptionError(role, f"should be a DataFrame or a path, not {type(source).__name__}.")
     if len(values) == 0:
         raise InputError(f"{origin} has no rows.")
     return Table(schema, values)
@@ -56,24 +59,30 @@ def read_table(source: TableSource, schema: Schema, dialect: Dialect, role: str 
 def read_tables(
     schema: Schema, dialect: Dialect, sources: Mapping[str, TableSource | None]
 ) -> dict[str, Table]:
-    """The tables that were given, by role. Beside real rows, synthetic ones are in UTF-8."""
-    given = {role: source for role, source in sources.items() if source is not None}
-    dialects = {"synthetic": Dialect()} if len(given) > 1 else {}
+    """The tables that were given, by role."""
     return {
-        role: read_table(source, schema, dialects.get(role, dialect), role)
-        for role, source in given.items()
+        role: read_table(source, schema, dialect, role)
+        for role, source in sources.items()
+        if source is not None
     }
 
 
 def _read_frame(frame: pd.DataFrame, schema: Schema, dialect: Dialect, origin: str) -> Floats:
     columns = []
     for name, position in _locate(list(map(str, frame.columns)), schema, origin).items():
-        cells = frame.iloc[:, position]
-        texts = ["" if pd.isna(cell) else str(cell) for cell in cells.tolist()]
-        decimal = "." if pd.api.types.is_numeric_dtype(cells) else dialect.decimal
-        read = cell_reader(schema.columns[name], schema.missing, decimal, comma_separated=True)
+        column = schema.columns[name]
+        mark = dialect.decimal if isinstance(column, Number) else None
+        texts = [_spelt(cell, mark or ".") for cell in frame.iloc[:, position].tolist()]
+        read = cell_reader(column, schema.missing, dialect.decimal, comma_separated=True)
         columns.append(_read_column(texts, read, name, f"{origin}, row", list(frame.index)))
     return np.column_stack(columns)
+
+
+def _spelt(cell: Any, decimal_mark: str) -> str:
+    """By the cell's own type, as the column's type depends on the other rows."""
+    if pd.isna(cell):
+        return ""
+    return cell if isinstance(cell, str) else str(cell).replace(".", decimal_mark)
 
 
 def _read_file(path: Path, schema: Schema, dialect: Dialect) -> Floats:

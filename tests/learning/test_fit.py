@@ -127,6 +127,7 @@ def test_odds_ratios_and_predictions_follow_the_coefficients(tmp_path):
 
 
 ADVICE = {"synthetic_rows": 40, "loss": "weighted", "weight": 0.2, "predictors": ["age"]}
+ADVICE |= {"target": "ill", "format_version": 1}
 
 
 @pytest.mark.parametrize(
@@ -143,3 +144,24 @@ def test_advice_is_followed_unless_overridden(options, expected):
     table, diagnostics = fit(patients(100), SCHEMA, **options)
     assert list(table.index) == ["intercept", "age"]
     assert tuple(diagnostics[key] for key in ("synthetic_rows", "loss", "weight")) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"target": "smokes"}, "another target"),
+        ({"synthetic_rows": 101}, "advice: 101 rows are more than the 100 given"),
+        ({"format_version": 2}, "Upgrade"),
+    ],
+)
+def test_advice_that_does_not_apply_is_refused(change, message):
+    with pytest.raises(dpgen.InputError, match=message):
+        fit(patients(100), SCHEMA, advice=ADVICE | change)
+
+
+def test_predictions_keep_the_index_and_their_dialect_leaves_the_release_alone(tmp_path):
+    logistic_rows(500, {"x": 2}, 0).round(3).to_csv(tmp_path / "rows.csv", index=False)
+    new = pd.DataFrame({"x": ["-2,5", 2.125]}, index=[7, 3])
+    options = {"predict": new, "decimal": ",", "engine": "hmc", "seed": 0}
+    result = dpgen.fit(tmp_path / "rows.csv", logistic_schema("x"), **options)
+    assert result.predictions["probability"].round(1).to_dict() == {7: 0, 3: 1}

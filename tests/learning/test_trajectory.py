@@ -123,3 +123,20 @@ def test_a_gpu_draws_the_same_curves():
     synthetic = logistic_rows(200, SLOPES, seed=3)
     on_cpu, on_gpu = (trajectory(synthetic, 60, device=d).curves[:30] for d in ("cpu", "cuda"))
     np.testing.assert_allclose(on_gpu["log_score"], on_cpu["log_score"], atol=0.02)
+
+
+def test_scoring_on_one_outcome_alone_is_refused():
+    with pytest.raises(dpgen.InputError, match="both outcomes"):
+        trajectory(logistic_rows(50, SLOPES, seed=3), 20, test=TEST[TEST["y"] == 0])
+
+
+def test_advice_to_use_no_rows_names_the_best_prior_without_them():
+    flipped = logistic_rows(3, {name: -slope for name, slope in SLOPES.items()}, seed=3)
+    result = trajectory(flipped, 40, losses="naive", prior_sd=[0.01, 1, 30], real_rows=40)
+    assert (result.advice["synthetic_rows"], result.advice["prior_sd"]) == (0, 1)
+
+
+def test_a_model_with_no_predictors_can_gain():
+    rare = [logistic_rows(300, SLOPES, seed, intercept=-4) for seed in (1, 3)]
+    advice = trajectory(rare[0], 0, test=rare[1], predictors=[], losses="naive").advice
+    assert advice["synthetic_rows"] > 0

@@ -49,11 +49,29 @@ def ask(train, tmp_path):
 
 def test_the_true_predictive_is_chosen_and_measured(ask, tmp_path):
     answer = ask(out=tmp_path / "out")
-    assert (answer["candidate"], answer["synthetic_rows"]) == (2, 20)
+    assert (answer["best_candidate"], answer["synthetic_rows"]) == (2, 20)
     assert answer["log_score"] == pytest.approx(0.46, abs=0.08)
     assert answer["gain"] == pytest.approx(np.log(2) - 0.46, abs=0.08)
     assert not answer["publishable"]
     assert json.loads((tmp_path / "out/answer.json").read_text()) == answer
+
+
+def test_without_a_clear_gain_the_answer_is_no_synthetic_rows(ask, tmp_path):
+    (tmp_path / "alike").write_bytes(candidates(*[2] * 50).to_bytes())
+    answers = [ask(candidates=tmp_path / "alike", share=1 / 30) for _ in range(30)]
+    assert sum(answer["best_synthetic_rows"] > 0 for answer in answers) > 20
+    assert sum(answer["synthetic_rows"] > 0 for answer in answers) < 8
+
+
+def test_a_request_that_noise_would_swamp_is_refused_for_free(ask):
+    with pytest.raises(dpgen.InputError, match="no gain could be clear"):
+        ask(share=0.001, clip=100)
+    assert [ask(share=1 / 3)["share_left"] for _ in range(3)][-1] == 0
+
+
+def test_an_answer_on_a_learners_candidates_stays_out_of_the_run(ask):
+    with pytest.raises(dpgen.InputError, match="may not be published"):
+        ask(out=ask.run.path)
 
 
 def test_the_ledger_lasts_and_refuses_when_empty(ask):
@@ -83,9 +101,8 @@ def test_no_answer_leaves_if_its_cost_cannot_be_stored(ask, monkeypatch, tmp_pat
 
 
 def test_only_an_answer_among_the_releases_own_predictives_is_publishable(ask, monkeypatch):
-    monkeypatch.setattr("dpgen.learning._design.SIZES", 2)
     monkeypatch.setattr("dpgen.learning._trajectory.SETS", 1)
-    answer = ask(candidates=None, progress=False)
+    answer = ask(candidates=None, max_rows=50, progress=False)
     assert (answer["publishable"], answer["real_rows"]) == (True, 0)
 
 
@@ -93,9 +110,11 @@ def test_the_rows_are_secret_and_belong_to_one_run(ask, train, tmp_path):
     assert ask.file.stat().st_mode & 0o077 == 0
     other = train(method="independent", holdout=0.5)
     with pytest.raises(dpgen.InputError, match="another run"):
-        ask(holdout=f"{other.path}.holdout")
+        ask(holdout_file=f"{other.path}.holdout")
     with pytest.raises(dpgen.InputError, match="without --holdout"):
         dpgen.score(train(method="independent"))
+    with pytest.raises(dpgen.InputError, match="'positive'"):
+        train(schema={"columns": other._stored.schema.entries()["columns"]}, holdout=0.5)
     shutil.rmtree(other.path)
     with pytest.raises(dpgen.InputError, match="never overwritten"):
         train(holdout=0.5, out=other.path)
@@ -151,5 +170,5 @@ def test_one_row_moves_no_mechanisms_input_past_its_bound(tmp_path, monkeypatch,
     rows = logistic_rows(50, {"x": 2}, 0).to_numpy()
     choice, *sums = (b - a for a, b in zip(inputs(rows), inputs(np.r_[rows, [extra]]), strict=True))
     assert np.ptp(choice) <= 1 + 1e-9
-    assert len(sums) == 3
+    assert len(sums) == 4
     assert np.abs(sums).max() <= 1

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dpgen import InputError
+from dpgen import InputError, sample
 from dpgen.tables._dialect import Dialect
 from dpgen.tables._read import read_table
 from dpgen.tables._schema import load_schema
@@ -129,3 +129,29 @@ def test_a_frame_reads_like_its_file():
     np.testing.assert_array_equal(read_table(frame, load_schema(SCHEMA), Dialect()).values, VALUES)
     with pytest.raises(InputError, match="row 1, column 'packs': 'inf'"):
         read_table(frame.fillna(np.inf), load_schema(SCHEMA), Dialect())
+
+
+CODED_MISSING = {
+    "missing": [-9, 99],
+    "columns": {
+        "n": {"type": "integer", "min": -10, "max": 110, "nullable": True},
+        "c": {"type": "category", "values": [1, 2], "nullable": True},
+    },
+}
+
+
+def test_a_blank_that_turns_a_frames_integers_to_floats_changes_no_other_row():
+    frame = pd.DataFrame({"n": [-9, 50], "c": [1, -9]})
+    alone, with_blank = (
+        read_table(rows, load_schema(CODED_MISSING), Dialect()).values
+        for rows in (frame, frame.reindex(range(3)))
+    )
+    np.testing.assert_array_equal(alone, [[np.nan, 0], [50, np.nan]])
+    np.testing.assert_array_equal(with_blank[:2], alone)
+
+
+def test_a_release_holds_no_number_that_stands_for_missing(train):
+    frame = pd.DataFrame({"n": [98, 100] * 10, "c": 1})
+    drawn = sample(train(frame, CODED_MISSING, method="independent", epsilon=0.1), 20_000)
+    assert {98, 100} <= set(drawn["n"].dropna())
+    assert not drawn["n"].isin([-9, 99]).any()
