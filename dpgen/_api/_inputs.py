@@ -23,24 +23,27 @@ MOST_FRESH_ROWS = 500_000
 MOST_FRESH_CELLS = 20_000_000
 
 
+def opened(
+    source: ReleaseSource, schema: SchemaSource | None
+) -> tuple[TableSource, Schema, StoredRun | None]:
+    """The synthetic table, its schema, and the run if it comes from one."""
+    if isinstance(source, str | os.PathLike) and Path(source).is_dir():
+        source = Run(source)
+    if isinstance(source, Run):
+        run = source._stored
+        return run.path / SYNTHETIC, run.schema if schema is None else load_schema(schema), run
+    if schema is None:
+        raise OptionError("schema", "is required, unless the rows come from a run folder.")
+    return source, load_schema(schema), None
+
+
 class Release:
     """Synthetic rows from a table, or from a run, which can draw more than it wrote."""
 
     def __init__(
         self, source: ReleaseSource, schema: SchemaSource | None, predictors: Predictors | None
     ) -> None:
-        if isinstance(source, str | os.PathLike) and Path(source).is_dir():
-            source = Run(source)
-        self._run: StoredRun | None = None
-        if isinstance(source, Run):
-            self._run, source = source._stored, source.path / SYNTHETIC
-        self._source = source
-        if schema is not None:
-            whole = load_schema(schema)
-        elif self._run is not None:
-            whole = self._run.schema
-        else:
-            raise OptionError("schema", "is required, unless the rows come from a run folder.")
+        self._source, whole, self._run = opened(source, schema)
         whole.outcome()
         self.schema = whole if predictors is None else _with_predictors(whole, predictors)
         if self._run is not None:

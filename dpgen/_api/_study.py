@@ -1,17 +1,22 @@
-"""Studies of what learners can expect."""
+"""Studies: what learners can expect, and how methods compare."""
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
 from dpgen._errors import OptionError
+from dpgen._progress import Watcher
 from dpgen._types import PathLike
 from dpgen.evaluation import _gaussian_study, _logistic_study
+from dpgen.evaluation._comparison import ComparisonRun, comparison_summary
 from dpgen.evaluation._results_folder import ResultsFolder
-from dpgen.evaluation._study_config import GaussianStudy, load_study
+from dpgen.evaluation._study_config import Comparison, GaussianStudy, load_study
 from dpgen.evaluation._study_summary import mean_curves, summary
 from dpgen.release._config import ConfigSource
+from dpgen.report._comparison_plot import errors_png, scatter_png
 from dpgen.report._progress_bar import progress_bar
 from dpgen.report._study_plot import study_png
 from dpgen.tables._dialect import Dialect
@@ -19,6 +24,8 @@ from dpgen.tables._features import with_outcome
 from dpgen.tables._read import read_table
 from dpgen.tables._schema import SchemaSource, load_schema
 from dpgen.tables._table import TableSource
+
+FILES = ["study.csv", "summary.csv", "study.png"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,33 +46,52 @@ def study(
     decimal: str | None = None,
     progress: bool = True,
 ) -> Study:
-    """Repeat trajectories over several values of epsilon. On a real table, this is not private.
+    """Repeat trajectories or releases over values of epsilon. On real rows it is not private.
 
     The arguments are the flags of `dpgen study`.
     """
     settings = load_study(config)
     dialect = Dialect.from_options({"encoding": encoding, "decimal": decimal})
-    scores: tuple[str, ...]
     if isinstance(settings, GaussianStudy):
         if data is not None or schema is not None:
             raise OptionError(
                 "schema" if data is None else "data", "this study simulates its rows."
             )
-        run, scores = partial(_gaussian_study.gaussian_study, settings), _gaussian_study.SCORES
+        folder = ResultsFolder(out, FILES, saw_real_rows=False)
+        results = _gathered(partial(_gaussian_study.gaussian_study, settings), progress)
         title = f"The mean of {settings.repeats} simulations"
-    else:
-        if data is None or schema is None:
-            raise OptionError("data" if data is None else "schema", "a logistic study needs it.")
-        table = with_outcome(read_table(data, load_schema(schema), dialect), "data")
-        _logistic_study.check_table(table, settings)
-        run = partial(_logistic_study.logistic_study, table, settings)
-        scores, title = _logistic_study.SCORES, f"NOT PRIVATE. The mean of {settings.splits} splits"
-    folder = ResultsFolder(out, ["study.csv", "summary.csv", "study.png"], data is not None)
-    with progress_bar(progress) as watch:
-        results = pd.DataFrame(run(watch))
-    result = Study(results, summary(results, scores))
-    if out is not None:
-        folder.write(
-            results, result.summary, study_png(mean_curves(results, scores), scores, title)
+        return _curves(results, _gaussian_study.SCORES, title, folder)
+
+    if data is None or schema is None:
+        raise OptionError("data" if data is None else "schema", "this study needs it.")
+    table = read_table(data, load_schema(schema), dialect)
+    if isinstance(settings, Comparison):
+        run = ComparisonRun(settings, table)
+        folder = ResultsFolder(out, FILES, saw_real_rows=True)
+        results = _gathered(run, progress)
+        means = comparison_summary(results)
+        plot = (
+            scatter_png(run.examples, settings.scatter) if settings.scatter else errors_png(means)
         )
-    return result
+        folder.write(results, means, plot)
+        return Study(results, means)
+
+    table = with_outcome(table, "data")
+    _logistic_study.check_table(table, settings)
+    folder = ResultsFolder(out, FILES, saw_real_rows=True)
+    results = _gathered(partial(_logistic_study.logistic_study, table, settings), progress)
+    title = f"NOT PRIVATE. The mean of {settings.splits} splits"
+    return _curves(results, _logistic_study.SCORES, title, folder)
+
+
+def _gathered(run: Callable[[Watcher], Iterable[dict[str, Any]]], progress: bool) -> pd.DataFrame:
+    with progress_bar(progress) as watch:
+        return pd.DataFrame(run(watch))
+
+
+def _curves(
+    results: pd.DataFrame, scores: Sequence[str], title: str, folder: ResultsFolder
+) -> Study:
+    lines = summary(results, scores)
+    folder.write(results, lines, study_png(mean_curves(results, scores), scores, title))
+    return Study(results, lines)

@@ -16,7 +16,7 @@ def train(data: Any, schema: Any, out: str | None, **options: Any) -> None:
 
         print("No --data was given, so this trains on the example table.", flush=True)
         data, schema = _example.load_example().private, _example.SCHEMA
-        if options["epsilon"] is None:
+        if options["epsilon"] is None and not options["non_private"]:
             options["epsilon"] = load_config(options["config"], {}).epsilon or 1
     elif data is None:
         raise OptionError("data", "is required with --schema.")
@@ -24,8 +24,8 @@ def train(data: Any, schema: Any, out: str | None, **options: Any) -> None:
         raise OptionError("schema", "is required with --data.")
     run = dpgen.train(data, schema, out=out or f"runs/{datetime.now():%Y%m%d-%H%M%S}", **options)
     privacy = run.privacy
-    claim = f"epsilon {privacy['epsilon']:g}, delta {privacy['delta']:g}"
-    print(f"Wrote {run.path / 'synthetic.csv'} ({claim if privacy['private'] else 'NOT PRIVATE'}).")
+    claim = privacy["private"] and f"epsilon {privacy['epsilon']:g}, delta {privacy['delta']:g}"
+    print(f"Wrote {run.path / 'synthetic.csv'} ({claim or 'NOT PRIVATE'}).")
     if run._stored.holdout:
         print(f"The held-out rows are in {run.path.resolve()}.holdout. Keep that file private.")
 
@@ -80,6 +80,8 @@ def utility(**options: Any) -> None:
     result = dpgen.utility(**options)
     for ways, errors in result.marginals.groupby("ways")["error"]:
         print(f"{ways}-way marginal error: mean {errors.mean():.4f}, worst {errors.max():.4f}")
+    for name, value in result.overall.items():
+        print(f"{name}: {'unknown' if value is None else format(value, '.4g')}")
     if result.prediction is not None:
         print(result.prediction.to_string(index=False, float_format="{:.4f}".format))
     print(f"Wrote the scores to {options['out']}. They are not private.")

@@ -7,7 +7,10 @@ from typing import Any, NoReturn
 from dpgen._errors import suggest
 from dpgen._version import VERSION
 
-METHODS = "boosted-gan (default), dpgan, dpgan-drs, pgb, pgb-drs, independent or laplace"
+METHODS = (
+    "boosted-gan (default), dpgan, dpgan-drs, pgb, pgb-drs, pategan, mwem, pmw-pub, dualquery, "
+    "fem, hdmm, privbayes, independent or laplace"
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -49,7 +52,7 @@ def build_parser() -> Parser:
     _trajectory(command(analyses, "trajectory", "Find how many synthetic rows to use."))
     _score(command(analyses, "score", "Choose a predictive privately, on held-out rows."))
     _utility(command(analyses, "utility", "Compare with the real table. Not private."))
-    _study(command(commands, "study", "Find what learners can expect, by repeats. Not private."))
+    _study(command(commands, "study", "Compare losses or methods over repeats. Not private."))
     return parser
 
 
@@ -63,11 +66,13 @@ def _train(parser: Parser) -> None:
     add("--config", metavar="YAML", help="further options; flags override it")
     add("--delta", metavar="D", help="default: 1e-5")
     add("--rows", metavar="N", help="rows to write (default: the noisy count)")
+    add("--public", metavar="CSV", help="rows that need no protection, for pmw-pub or a GAN")
     add("--holdout", metavar="SHARE", help="of the rows, to set aside for `evaluate score`")
     add("--seed", metavar="N", help="for weights and sampling; it never reaches the noise")
     add("--device", help="auto (default), cpu or cuda")
     add("--wandb", metavar="MODE", help="off (default), offline or online; DP values only")
     add("--insecure-noise-seed", metavar="N", help="for tests: fix the noise, and lose all privacy")
+    add("--non-private", action="store_true", help="a GAN baseline with no noise, and no privacy")
     _dialect(parser)
     _quiet(parser)
 
@@ -121,8 +126,9 @@ def _score(parser: Parser) -> None:
 
 def _utility(parser: Parser) -> None:
     add = parser.add_argument
-    add("--synthetic", required=True, metavar="CSV", help="the synthetic table")
-    add("--schema", required=True, metavar="YAML", help="as in its run folder")
+    add("--synthetic", required=True, metavar="CSV|RUN", help="the synthetic table, or its run")
+    add("--schema", metavar="YAML", help="required with a CSV; its run folder has it")
+    add("--config", metavar="YAML", help="for its workload (default: the run's, or 64 triples)")
     add("--data", required=True, metavar="CSV", help="the real training rows")
     add("--test", metavar="CSV", help="real rows that training did not see")
     _results(parser)
@@ -132,7 +138,7 @@ def _utility(parser: Parser) -> None:
 def _study(parser: Parser) -> None:
     add = parser.add_argument
     add("--config", required=True, metavar="YAML", help="the study; see configs/studies")
-    add("--data", metavar="CSV", help="the real table, for a logistic study")
+    add("--data", metavar="CSV", help="the real table, for all but a Gaussian study")
     add("--schema", metavar="YAML", help="its schema")
     _results(parser)
     _dialect(parser)

@@ -1,10 +1,7 @@
 """The keeper's broader study: play both users on repeated splits of the real table."""
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import nullcontext
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,15 +9,12 @@ import numpy as np
 from dpgen._errors import InputError
 from dpgen._progress import Progress, Watcher
 from dpgen.evaluation._bart import bart_risks, require_bart
+from dpgen.evaluation._scratch_run import check_run, scratch_run
 from dpgen.evaluation._study_config import LogisticStudy
 from dpgen.learning._models import MODEL_COLUMNS
 from dpgen.learning._options import TrajectoryOptions
 from dpgen.learning._scores import auroc
 from dpgen.learning._trajectory import LEAST_SCORED_ROWS, check_rows, loss_curves
-from dpgen.release._config import Config
-from dpgen.release._folder import read_run
-from dpgen.release._training import run_training
-from dpgen.tables._dialect import Dialect
 from dpgen.tables._features import Features, labels, with_outcome
 from dpgen.tables._table import Table
 
@@ -38,6 +32,7 @@ def check_table(table: Table, config: LogisticStudy) -> None:
         )
     if config.train.method == "laplace":
         raise InputError("train: the laplace method cannot release a target that is a category.")
+    check_run(table, config.train.model_copy(update={"epsilon": config.epsilons[0]}))
     check_rows(table, table, config.trajectory)
     if config.bart:
         require_bart()
@@ -55,21 +50,12 @@ def logistic_study(table: Table, config: LogisticStudy, watch: Watcher) -> Itera
         seed = int(rng.integers(2**31))
         options = config.trajectory.model_copy(update={"seed": seed})
         training = config.train.model_copy(update={"epsilon": epsilon, "seed": seed})
-        synthetic = released(private, training, options.wanted_rows)
+        synthetic = scratch_run(private, training).sample(options.wanted_rows, rng)
         for count in config.real_rows:
             real = own.take(slice(count))
             for row in _curves(with_outcome(synthetic, "synthetic"), real, test, options, config):
                 yield {"epsilon": epsilon, "repeat": split, "real_rows": count} | row
     watch(Progress("study", len(cells), len(cells)))
-
-
-def released(private: Table, config: Config, rows: int) -> Table:
-    """Rows drawn from a run that is thrown away."""
-    with tempfile.TemporaryDirectory() as folder:
-        frame, run = private.to_frame(), Path(folder)
-        unwatched = nullcontext(lambda progress: None)
-        run_training(frame, private.schema, Dialect(), config, run, None, lambda _: unwatched)
-        return read_run(run).sample(rows, np.random.default_rng(config.seed))
 
 
 def _curves(

@@ -17,7 +17,7 @@ DECILES = np.arange(1, 10) / 10
 def marginal_errors(synthetic: Table, real: Table) -> pd.DataFrame:
     """A row for each set of up to three columns; for a wide table, a fixed sample of the sets."""
     names = list(real.schema.columns)
-    cells = {name: _cells(name, synthetic, real) for name in names}
+    cells = {name: decile_cells(name, synthetic, real) for name in names}
     sizes = {name: int(codes.max()) + 1 for name, codes in cells.items()}
     signed_shares = np.repeat([1 / len(synthetic), -1 / len(real)], [len(synthetic), len(real)])
     rng = np.random.default_rng(0)
@@ -34,7 +34,7 @@ def marginal_errors(synthetic: Table, real: Table) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["ways", "columns", "error"])
 
 
-def _cells(name: str, synthetic: Table, real: Table) -> Ints:
+def decile_cells(name: str, synthetic: Table, real: Table) -> Ints:
     """Both tables' cells. Numbers are cut at the real deciles, and missing is a cell."""
     values = np.r_[synthetic.column(name), real.column(name)]
     known = real.column(name)[~np.isnan(real.column(name))]

@@ -28,7 +28,7 @@ class Checkpoint:
     def load(cls, folder: Path, step: int, architecture: Architecture) -> Self:
         """The pair on the CPU, wherever it was trained."""
         with torch.random.fork_rng(devices=[]):
-            checkpoint = cls(step, Generator(architecture), Discriminator(architecture))
+            checkpoint = cls(step, *architecture.networks())
         checkpoint._pair().load_state_dict(safetensors.torch.load_file(_path(folder, step)))
         return checkpoint
 

@@ -13,7 +13,7 @@ from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from torch import nn
 
 from dpgen._progress import Report
-from dpgen.gan._networks import LEAST_PROBABILITY, Discriminator, Generator
+from dpgen.gan._networks import LEAST_PROBABILITY, AuxiliaryDiscriminator, Discriminator, Generator
 from dpgen.privacy._discriminators import StepPlan
 from dpgen.privacy._handle import PrivateCodes
 from dpgen.privacy._ledger import Allowance
@@ -22,6 +22,7 @@ GENERATOR_RATE = 3e-3
 DISCRIMINATOR_RATE = 2e-2
 # Decay forgets old noise, which would otherwise pile up in the weights.
 DISCRIMINATOR_DECAY = 0.5
+CLASS_WEIGHT = 0.1  # more drives the classes further apart than they are
 BETAS = (0.5, 0.99)
 STEPS_A_READING = 10  # reading the loss waits for the device
 SIGNAL_PER_STEP = 10  # rows for each sd of noise, were the whole budget spent on one count
@@ -40,9 +41,52 @@ def discriminator_optimizer(discriminator: nn.Module, rate: float) -> torch.opti
     )
 
 
-class DPGAN(lightning.LightningModule):
+class GAN(lightning.LightningModule):
     """A batch is a step's number. The rows stay behind the handle, where no callback sees them."""
 
+    def __init__(
+        self,
+        generator: Generator,
+        discriminator: Discriminator,
+        steps: int,
+        batch_size: int,
+        rng: torch.Generator,
+    ) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.generator, self.discriminator = generator, discriminator
+        self.steps, self._batch_size, self._rng = steps, batch_size, rng
+
+    def discriminator_backward(self, fakes: torch.Tensor) -> None:
+        """Put a private gradient in the discriminator's `.grad`."""
+        raise NotImplementedError
+
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        return [
+            discriminator_optimizer(self.discriminator, DISCRIMINATOR_RATE),
+            torch.optim.Adam(self.generator.parameters(), GENERATOR_RATE, BETAS, fused=True),
+        ]
+
+    def training_step(self, step: int) -> torch.Tensor:
+        for_discriminator, for_generator = self.trainer.optimizers
+        probabilities = self.generator.probabilities(self._batch_size, self._rng)
+        fakes = self.generator.fakes(probabilities, self._rng)
+
+        self.discriminator_backward(fakes.detach())
+        for_discriminator.step()
+
+        generator_loss = nn.functional.softplus(-self.discriminator(fakes)).mean()
+        if isinstance(self.discriminator, AuxiliaryDiscriminator):
+            generator_loss += CLASS_WEIGHT * self.discriminator.class_losses(fakes).mean()
+        # Holds the generator to the noisy one-way shares, about which it would otherwise swing.
+        anchor = -self.discriminator.centre @ (probabilities.mean(dim=0) + LEAST_PROBABILITY).log()
+        for_generator.zero_grad()
+        self.manual_backward(generator_loss + anchor, inputs=list(self.generator.parameters()))
+        for_generator.step()
+        return generator_loss.detach()
+
+
+class DPGAN(GAN):
     def __init__(
         self,
         generator: Generator,
@@ -51,36 +95,15 @@ class DPGAN(lightning.LightningModule):
         plan: StepPlan,
         rng: torch.Generator,
     ) -> None:
-        super().__init__()
-        self.automatic_optimization = False
-        self.generator, self.discriminator = generator, discriminator
-        self.plan, self._private, self._rng = plan, private, rng
-
-    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        return [
-            discriminator_optimizer(self.discriminator, DISCRIMINATOR_RATE),
-            torch.optim.Adam(self.generator.parameters(), GENERATOR_RATE, BETAS, fused=True),
-        ]
+        super().__init__(generator, discriminator, plan.steps, plan.batch_size, rng)
+        self.plan, self._private = plan, private
 
     def on_train_start(self) -> None:
         # Not sooner: the private copy must be made on the device that Lightning chose.
         self._gradient = self._private.gradient_of(self.discriminator, self.plan)
 
-    def training_step(self, step: int) -> torch.Tensor:
-        for_discriminator, for_generator = self.trainer.optimizers
-        probabilities = self.generator.probabilities(self.plan.batch_size, self._rng)
-        fakes = self.generator.fakes(probabilities, self._rng)
-
+    def discriminator_backward(self, fakes: torch.Tensor) -> None:
         self._gradient.backward(fakes)
-        for_discriminator.step()
-
-        generator_loss = nn.functional.softplus(-self.discriminator(fakes)).mean()
-        # Holds the generator to the noisy one-way shares, about which it would otherwise swing.
-        anchor = -self.discriminator.centre @ (probabilities.mean(dim=0) + LEAST_PROBABILITY).log()
-        for_generator.zero_grad()
-        self.manual_backward(generator_loss + anchor, inputs=list(self.generator.parameters()))
-        for_generator.step()
-        return generator_loss.detach()
 
 
 class _AfterStep(lightning.Callback):
@@ -91,7 +114,7 @@ class _AfterStep(lightning.Callback):
     def on_train_batch_end(  # type: ignore[override]
         self,
         trainer: lightning.Trainer,
-        module: DPGAN,
+        module: GAN,
         outputs: dict[str, torch.Tensor],
         step: int,
         batch_index: int,
@@ -100,10 +123,10 @@ class _AfterStep(lightning.Callback):
         if batch_index % STEPS_A_READING == 0:
             # The generator's loss is DP: it involves only fakes and the noised discriminator.
             self._loss = outputs["loss"].item()
-        self._report(step, module.plan.steps, generator_loss=self._loss)
+        self._report(step, module.steps, generator_loss=self._loss)
 
 
-def fit(gan: DPGAN, device: torch.device, keep: Callable[[int], None], report: Report) -> None:
+def fit(gan: GAN, device: torch.device, keep: Callable[[int], None], report: Report) -> None:
     """Run the plan's steps, calling `keep` with each step's number once it is done."""
     with _quiet_lightning():
         trainer = lightning.Trainer(
@@ -118,7 +141,7 @@ def fit(gan: DPGAN, device: torch.device, keep: Callable[[int], None], report: R
             enable_progress_bar=False,
             enable_model_summary=False,
         )
-        trainer.fit(gan, train_dataloaders=range(1, gan.plan.steps + 1))
+        trainer.fit(gan, train_dataloaders=range(1, gan.steps + 1))
 
 
 @contextmanager

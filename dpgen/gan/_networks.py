@@ -20,6 +20,18 @@ class Architecture:
     latent: int
     generator_width: int
     discriminator_width: int
+    condition: int | None = None  # the column whose class a conditional GAN is given
+
+    def networks(self) -> tuple["Generator", "Discriminator"]:
+        if self.condition is None:
+            return Generator(self), Discriminator(self)
+        return ConditionalGenerator(self), AuxiliaryDiscriminator(self)
+
+    @property
+    def condition_block(self) -> slice:
+        assert self.condition is not None
+        start = block_starts(self.sizes)[self.condition]
+        return slice(start, start + self.sizes[self.condition])
 
 
 class Generator(nn.Module):
@@ -42,8 +54,11 @@ class Generator(nn.Module):
 
     def forward(self, latents: torch.Tensor) -> torch.Tensor:
         """Every code's probability, with the columns' blocks side by side."""
+        return self._softmaxes(self.hidden(latents))
+
+    def _softmaxes(self, sums: torch.Tensor) -> torch.Tensor:
         # Tanh units average zero, so learning a link does not shift a column's own shares.
-        units = self.hidden(latents).tanh()
+        units = sums.tanh()
         # Codes run down and rows across, as a softmax along a short last axis is slow.
         logits = torch.addmm(self.output.bias[:, None], self.output.weight, units.T)
         return torch.cat([block.softmax(dim=0) for block in logits.split(self.sizes)]).T
@@ -83,15 +98,50 @@ class Discriminator(CentredNetwork):
         super().__init__(sum(architecture.sizes), architecture.discriminator_width)
 
 
+class ConditionalGenerator(Generator):
+    """An AC-GAN's. The first latent picks the class, by the shares that were paid for."""
+
+    shares: torch.Tensor
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self._block = architecture.condition_block
+        classes = self._block.stop - self._block.start
+        self.embedding = nn.Parameter(torch.randn(classes, architecture.generator_width))
+        self.register_buffer("shares", torch.full((classes,), 1 / classes))
+
+    def forward(self, latents: torch.Tensor) -> torch.Tensor:
+        classes = torch.bucketize(torch.special.ndtr(latents[:, 0]), self.shares.cumsum(0)[:-1])
+        given = nn.functional.one_hot(classes, len(self.shares)).to(latents)
+        drawn = self._softmaxes(self.hidden(latents) + (given - self.shares) @ self.embedding)
+        return torch.cat([drawn[:, : self._block.start], given, drawn[:, self._block.stop :]], 1)
+
+
+class AuxiliaryDiscriminator(Discriminator):
+    """An AC-GAN's, which also predicts a row's class from its other columns."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self._block = architecture.condition_block
+        self.classifier = nn.Linear(sum(architecture.sizes), self._block.stop - self._block.start)
+
+    def class_losses(self, rows: torch.Tensor) -> torch.Tensor:
+        others = rows - self.centre
+        others[:, self._block] = 0
+        return -(rows[:, self._block] * self.classifier(others).log_softmax(dim=1)).sum(dim=1)
+
+
 def new_pair(
     architecture: Architecture, shares: Sequence[Floats], rng: np.random.Generator
 ) -> tuple[Generator, Discriminator]:
     """A pair that starts at the noisy one-way shares, so that DP-SGD pays only for the links."""
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(int(rng.integers(2**63)))
-        generator, discriminator = Generator(architecture), Discriminator(architecture)
+        generator, discriminator = architecture.networks()
         discriminator.centre.copy_(torch.from_numpy(np.concatenate(shares)))
         generator.output.bias.copy_(discriminator.centre.log())
+        if isinstance(generator, ConditionalGenerator):
+            generator.shares.copy_(discriminator.centre[architecture.condition_block])
     return generator, discriminator
 
 

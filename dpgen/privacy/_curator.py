@@ -56,6 +56,17 @@ class Curator:
         (noisy,) = mechanism.perturb(steps, self._secret, sensitivity=STEPS_A_UNIT)
         return float(noisy) / STEPS_A_UNIT, mechanism.noise_multiplier
 
+    def votes(self, votes: Floats, allowance: Allowance) -> Floats:
+        """Noisy counts, all of which one row may move by 1."""
+        mechanism = Gaussian.costing(allowance.rho)
+        self.ledger.charge(allowance.stage, mechanism)
+        return mechanism.perturb(votes, self._secret, sensitivity=len(votes) ** 0.5)
+
+    def shards(self, rows: int, count: int) -> tuple[np.random.Generator, Ints]:
+        """A secret generator for the shards' owners, and an independent shard for each row."""
+        owners, assigning = (secret_generator(int.from_bytes(self._secret.bytes(32))) for _ in "ab")
+        return owners, assigning.integers(count, size=rows)
+
     def coins(self, rows: int, chance: float) -> Bools:
         """An independent secret coin for each row."""
         return self._secret.random(rows) < chance
@@ -65,6 +76,13 @@ class Curator:
         mechanism = Exponential.costing(allowance.rho)
         self.ledger.charge(allowance.stage, mechanism)
         return mechanism.choose(scores, spread, self._secret)
+
+    def draw(self, scores: Floats, spread: float, each: Allowance, times: int) -> Ints:
+        """Several independent choices, each of them charged."""
+        mechanism = Exponential.costing(each.rho)
+        for _ in range(times):
+            self.ledger.charge(each.stage, mechanism)
+        return mechanism.draw(scores, spread, self._secret, times)
 
     def sampled_sum(
         self,

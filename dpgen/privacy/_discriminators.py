@@ -33,6 +33,7 @@ class StepPlan:
     steps: int
     batch_size: int  # the number of fakes, and the expected number of real rows
     clip: float = 1.0
+    opacus: bool = False  # even for the built-in network
 
     @classmethod
     def costing(
@@ -53,9 +54,9 @@ def _private_copy(discriminator: nn.Module) -> nn.Module:
 
 
 def _clipped_sum_of(
-    discriminator: nn.Module, clip: float
+    discriminator: nn.Module, clip: float, opacus: bool = False
 ) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
-    if is_built_in(discriminator):
+    if is_built_in(discriminator) and not opacus:
         return partial(one_pass_sum, discriminator, clip)
     from dpgen.privacy._ghost_clipping import GhostSum
 
@@ -75,7 +76,7 @@ class PrivateGradient:
     ) -> None:
         self._codes, self._sizes, self._curator, self._plan = codes, sizes, curator, plan
         self._public = list(discriminator.parameters())
-        self._clipped_sum = _clipped_sum_of(discriminator, plan.clip)
+        self._clipped_sum = _clipped_sum_of(discriminator, plan.clip, plan.opacus)
 
     def backward(self, fakes: torch.Tensor) -> None:
         """Take one charged step's gradient, and put it in the discriminator's `.grad`."""

@@ -27,6 +27,7 @@ class GhostSum:
         self._twin = GradSampleModuleFastGradientClipping(
             private_copy(network), max_grad_norm=clip, loss_reduction="sum"
         )
+        self._class_losses = getattr(self._twin._module, "class_losses", None)
         self._weights = list(self._twin.parameters())
 
     def __call__(self, rows: torch.Tensor, signs: torch.Tensor) -> torch.Tensor:
@@ -45,6 +46,8 @@ class GhostSum:
         self._twin.enable_hooks()
         # One loss for each row, of shape [B]: any other shape would break clipping silently.
         losses = nn.functional.softplus(-signs * self._twin(rows).reshape(len(rows)))
+        if self._class_losses:
+            losses = losses + (signs > 0) * self._class_losses(rows).reshape(len(rows))
         torch.autograd.grad(losses.sum(), self._weights, retain_graph=True)
         self._twin.disable_hooks()
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import torch
 from torch import nn
 
 from dpgen._types import Floats, Ints
@@ -16,6 +17,8 @@ from dpgen.privacy._curator import Curator, tamed
 from dpgen.privacy._discriminators import DiscriminatorChoice, PrivateGradient, StepPlan
 from dpgen.privacy._holdout import save_holdout
 from dpgen.privacy._ledger import Allowance, Ledger
+from dpgen.privacy._queries import QueryChoice, best_mixture_error, dependence
+from dpgen.privacy._teachers import Teachers, VotePlan
 from dpgen.tables._coding import Coding, locate
 from dpgen.tables._dialect import Dialect
 from dpgen.tables._marginal import CodedRows, Marginal, Measurement
@@ -98,6 +101,25 @@ class PrivateCodes:
         ]
         scores = tamed(weights).clip(0, 1) * (np.array(errors) - tamed(discounts))
         return self._curator.choose(scores, 2.0, allowance)
+
+    def select_family(self, families: Sequence[Marginal], allowance: Allowance) -> int:
+        """The index of a marginal whose last column depends much on its others."""
+        tables = (self._rows.counts(family).reshape(-1, family.shape[-1]) for family in families)
+        return self._curator.choose(np.array(list(map(dependence, tables))), 4.0, allowance)
+
+    def choice_of_query(self, marginals: Sequence[Marginal]) -> QueryChoice:
+        return QueryChoice(self._rows, marginals, self._curator)
+
+    def best_mixture_error(
+        self, support: Ints, marginals: Sequence[Marginal], noisy_rows: int, allowance: Allowance
+    ) -> tuple[float, float]:
+        """In rows, with its noise's sd. Counted in twos, it moves by at most 1 when rounded."""
+        error = best_mixture_error(self._rows, CodedRows(support), marginals, noisy_rows)
+        (twos,), sd = self._curator.counts(np.rint([error / 2]), allowance)
+        return 2 * float(twos), 2 * sd
+
+    def teachers(self, centre: torch.Tensor, plan: VotePlan) -> Teachers:
+        return Teachers(self._rows.codes, self.sizes, self._curator, centre, plan)
 
     def plan_steps(
         self, allowance: Allowance, steps: int, batch_size: int, noisy_rows: int

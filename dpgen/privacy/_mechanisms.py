@@ -36,7 +36,9 @@ class Gaussian:
     def rho(self, order: int) -> float:
         return 1 / (2 * self.noise_multiplier**2)
 
-    def perturb(self, counts: Floats, secret: np.random.Generator, sensitivity: int = 1) -> Floats:
+    def perturb(
+        self, counts: Floats, secret: np.random.Generator, sensitivity: float = 1
+    ) -> Floats:
         """Rounding the noise first equals rounding the sum, and leaves no floating-point trace."""
         if not np.array_equal(counts, np.rint(counts)):
             raise ValueError("rounded noise would not hide the fraction of a count")
@@ -65,6 +67,10 @@ class Exponential:
         """The changes that one row makes to the scores all lie in an interval `spread` long."""
         logits = (scores - scores.max()) * (self.epsilon / spread)
         return int(np.argmax(logits + secret.gumbel(size=len(scores))))
+
+    def draw(self, scores: Floats, spread: float, secret: np.random.Generator, times: int) -> Ints:
+        """So many independent choices, at the cost of one pass over the scores."""
+        return secret.choice(len(scores), times, p=special.softmax(scores * self.epsilon / spread))
 
 
 @dataclass(frozen=True)

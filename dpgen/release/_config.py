@@ -8,6 +8,7 @@ from pydantic import Field
 
 from dpgen._settings import Seed, Settings, read_yaml
 from dpgen._types import PathLike
+from dpgen.queries._stated_workload import Workload
 
 MAX_ROWS = 20_000_000
 
@@ -15,7 +16,20 @@ Rows = Annotated[int, Field(ge=1, le=MAX_ROWS)]
 Share = Annotated[float, Field(ge=1e-3, le=1e3)]
 Width = Annotated[int, Field(ge=1, le=2048)]
 MethodName: TypeAlias = Literal[
-    "boosted-gan", "dpgan", "dpgan-drs", "pgb", "pgb-drs", "independent", "laplace"
+    "boosted-gan",
+    "dpgan",
+    "dpgan-drs",
+    "pgb",
+    "pgb-drs",
+    "pategan",
+    "mwem",
+    "pmw-pub",
+    "dualquery",
+    "fem",
+    "hdmm",
+    "privbayes",
+    "independent",
+    "laplace",
 ]
 
 
@@ -28,9 +42,15 @@ class BudgetConfig(Settings):
     boosting: Share | None = None
     marginals: Share | None = None
     rejection: Share | None = None
+    queries: Share | None = None
+    support: Share | None = None
 
 
 class GanConfig(Settings):
+    training: Literal["dp-sgd", "pate"] = "dp-sgd"
+    clipping: Literal["one-pass", "opacus"] = "one-pass"
+    conditional: bool = False
+    teachers: Annotated[int, Field(ge=1, le=10_000)] | None = None
     steps: Annotated[int, Field(ge=1, le=999_999)] | None = None
     batch_size: Annotated[int, Field(ge=1, le=16_384)] = 512
     checkpoints: Annotated[int, Field(ge=1, le=1_000)] = 25
@@ -48,6 +68,12 @@ class MarginalsConfig(Settings):
     rounds: Annotated[int, Field(ge=1, le=1_000)] | None = None
 
 
+class QueriesConfig(Settings):
+    rounds: Annotated[int, Field(ge=2, le=10_000)] | None = None
+    draws: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    solver_seconds: Annotated[float, Field(gt=0, le=3_600)] = 1.0
+
+
 class Config(Settings):
     method: MethodName = "boosted-gan"
     epsilon: Annotated[float, Field(gt=0, le=1e6)] | None = None
@@ -61,6 +87,8 @@ class Config(Settings):
     gan: GanConfig = GanConfig()
     boosting: BoostingConfig = BoostingConfig()
     marginals: MarginalsConfig = MarginalsConfig()
+    queries: QueriesConfig = QueriesConfig()
+    workload: Workload | None = None
 
 
 ConfigSource: TypeAlias = PathLike | Mapping[str, Any]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import safetensors.numpy
 
 from dpgen._errors import InputError, OptionError
@@ -94,6 +95,9 @@ class RunWriter:
             "holdout": self._holdout,
         }
         write_json(self.path / MANIFEST, manifest)
+
+    def write_table(self, name: str, table: pd.DataFrame) -> None:
+        write_bytes(self.path / name, table.to_csv(index=False).encode())
 
     def write_synthetic(self, table: Table) -> None:
         table.write_csv(self.path / SYNTHETIC)

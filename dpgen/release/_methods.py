@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from dpgen.boosting._marginal_rounds import WORKING_ROWS
 from dpgen.boosting._pool import Pool
 from dpgen.boosting._rejection import reject
+from dpgen.release import _query_methods
 from dpgen.release._config import MethodName
+from dpgen.release._mixture import Mixture
 from dpgen.release._stages import Stages
 from dpgen.tables._one_hot import realness
 
 
 @dataclass(frozen=True)
 class Method:
-    build: Callable[[Stages], Pool]
+    build: Callable[[Stages], Pool | Mixture]
     shares: Mapping[str, float]
 
 
@@ -42,6 +44,7 @@ def pgb_drs(stages: Stages) -> Pool:
 
 
 _GAN_SHARES = {"count": 0.01, "columns": 0.19, "gan": 0.8}
+_QUERY_SHARES = {"count": 0.01, "columns": 0.19, "queries": 0.8}
 _PGB_SHARES = {"count": 0.01, "columns": 0.19, "gan": 0.7, "boosting": 0.1}
 _BOOSTED_SHARES = {
     "count": 0.01,
@@ -58,5 +61,12 @@ METHODS: Mapping[MethodName, Method] = {
     "dpgan-drs": Method(dpgan_drs, _GAN_SHARES),
     "pgb": Method(pgb, _PGB_SHARES),
     "pgb-drs": Method(pgb_drs, _PGB_SHARES),
+    "pategan": Method(dpgan, _GAN_SHARES),
+    "mwem": Method(_query_methods.mwem, _QUERY_SHARES),
+    "pmw-pub": Method(_query_methods.pmw_pub, _QUERY_SHARES | {"queries": 0.78, "support": 0.02}),
+    "dualquery": Method(_query_methods.solved, _QUERY_SHARES),
+    "fem": Method(_query_methods.solved, _QUERY_SHARES),
+    "hdmm": Method(_query_methods.hdmm, _QUERY_SHARES),
+    "privbayes": Method(_query_methods.privbayes, _QUERY_SHARES),
     "independent": Method(Stages.independent_pool, {"count": 0.01, "columns": 0.99}),
 }

@@ -1,25 +1,31 @@
 """The stages that methods are built from. Each spends its own share of the budget."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import torch
 
 from dpgen._progress import Progress, Report, Watcher
-from dpgen._types import Floats
+from dpgen._types import Floats, Ints
 from dpgen.boosting._marginal_rounds import default_rounds, marginal_rounds, refitted
 from dpgen.boosting._pool import Pool
 from dpgen.boosting._post_gan import post_gan_boosting
 from dpgen.boosting._rejection import reject, train_against
 from dpgen.gan._checkpoints import Checkpoint
-from dpgen.gan._dpgan import DPGAN, default_steps, fit
-from dpgen.gan._networks import Architecture, new_pair, torch_rng
+from dpgen.gan._dpgan import DPGAN, GAN, default_steps, fit
+from dpgen.gan._networks import Architecture, Discriminator, Generator, new_pair, torch_rng
+from dpgen.gan._pategan import PATE_STEPS, PATEGAN, default_teachers
+from dpgen.gan._public_start import fit_to_public_rows
 from dpgen.privacy._handle import PrivateCodes
 from dpgen.privacy._ledger import Allowance, Ledger
+from dpgen.privacy._teachers import VotePlan
 from dpgen.queries._columns import Columns
 from dpgen.queries._reweighting import Potential
 from dpgen.release._config import MAX_ROWS, Config
+from dpgen.tables._marginal import Marginal
 from dpgen.tables._one_hot import realness
 
 LATENT_SIZE = 32
@@ -53,12 +59,21 @@ class Stages:
     device: torch.device
     rng: np.random.Generator
     save: Callable[[Checkpoint], None]
+    publish: Callable[[str, pd.DataFrame], None]
+    public: Ints | None
+
+    @cached_property
+    def workload(self) -> list[Marginal]:
+        coding, stated = self.columns.coding, self.config.workload
+        return stated.marginals(coding.schema, coding.sizes) if stated else []
 
     @property
     def architecture(self) -> Architecture:
         gan = self.config.gan
-        sizes = self.columns.coding.sizes
-        return Architecture(sizes, LATENT_SIZE, gan.generator_width, gan.discriminator_width)
+        sizes, schema = self.columns.coding.sizes, self.columns.coding.schema
+        condition = list(schema.columns).index(str(schema.target)) if gan.conditional else None
+        widths = gan.generator_width, gan.discriminator_width
+        return Architecture(sizes, LATENT_SIZE, *widths, condition)
 
     @property
     def pool_rows(self) -> int:
@@ -71,12 +86,12 @@ class Stages:
 
     def train_gan(self) -> list[Checkpoint]:
         allowance, report = self.budget.stage("gan")
-        config = self.config.gan
-        noisy_rows = self.columns.noisy_rows
-        steps = config.steps or default_steps(noisy_rows, allowance)
-        plan = self.private.plan_steps(allowance, steps, config.batch_size, noisy_rows)
         pair = new_pair(self.architecture, self.columns.shares, self.rng)
-        kept_steps = set(np.linspace(plan.steps, BURN_IN * plan.steps, config.checkpoints).round())
+        if self.public is not None:
+            fit_to_public_rows(pair[0], self.public, self.rng)
+        gan = self._gan(*pair, allowance)
+        spaced = np.linspace(gan.steps, BURN_IN * gan.steps, self.config.gan.checkpoints)
+        kept_steps = set(spaced.round())
         checkpoints = []
 
         def keep(step: int) -> None:
@@ -84,9 +99,19 @@ class Stages:
                 checkpoints.append(Checkpoint.snapshot(step, *pair))
                 self.save(checkpoints[-1])
 
-        gan = DPGAN(*pair, self.private, plan, torch_rng(self.rng, self.device))
         fit(gan, self.device, keep, report)
         return checkpoints
+
+    def _gan(self, generator: Generator, discriminator: Discriminator, allowance: Allowance) -> GAN:
+        config, noisy_rows = self.config.gan, self.columns.noisy_rows
+        given, rng = (generator, discriminator, self.private), torch_rng(self.rng, self.device)
+        if config.training == "pate":
+            teachers = config.teachers or default_teachers(noisy_rows, len(discriminator.centre))
+            votes = VotePlan(allowance, config.steps or PATE_STEPS, config.batch_size, teachers)
+            return PATEGAN(*given, votes, rng)
+        steps = config.steps or default_steps(noisy_rows, allowance)
+        plan = self.private.plan_steps(allowance, steps, config.batch_size, noisy_rows)
+        return DPGAN(*given, replace(plan, opacus=config.clipping == "opacus"), rng)
 
     def draw_pool(self, checkpoints: Sequence[Checkpoint], most_rows: int = MAX_ROWS) -> Pool:
         generators = [checkpoint.generator for checkpoint in checkpoints]

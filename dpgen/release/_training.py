@@ -2,31 +2,26 @@
 
 import logging
 import math
-import secrets
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 
-from dpgen._device import chosen_device
-from dpgen._errors import OptionError
-from dpgen._files import check_unused, make_folder
 from dpgen._progress import Progress, Watcher
 from dpgen.privacy._curator import Curator
 from dpgen.privacy._handle import PrivateTable
 from dpgen.privacy._laplace import perturbed_rows, rows_statement
 from dpgen.privacy._ledger import Ledger
+from dpgen.privacy._noiseless import NoiselessCurator
 from dpgen.queries._columns import measure_columns
-from dpgen.release._config import MAX_ROWS, BudgetConfig, Config
-from dpgen.release._folder import RunWriter, enclosing_run, holdout_path
+from dpgen.release._config import MAX_ROWS, Config
+from dpgen.release._folder import RunWriter, holdout_path
 from dpgen.release._methods import METHODS
 from dpgen.release._mixture import Mixture
+from dpgen.release._request import Request, settled_config
 from dpgen.release._stages import Budget, Stages
-from dpgen.tables._dialect import Dialect
-from dpgen.tables._schema import Schema
-from dpgen.tables._table import TableSource
+from dpgen.tables._table import Table
 
 log = logging.getLogger(__name__)
 
@@ -40,75 +35,44 @@ class Watching(Protocol):
     def __call__(self, config: Config, /) -> AbstractContextManager[Watcher]: ...
 
 
-def run_training(
-    data: TableSource,
-    schema: Schema,
-    dialect: Dialect,
-    config: Config,
-    out: Path,
-    insecure_noise_seed: int | None,
-    watching: Watching,
-) -> None:
-    if config.epsilon is None:
-        raise OptionError("epsilon", "is required.")
-    check_unused(out)
+def run_training(request: Request, watching: Watching) -> None:
+    config, seed = settled_config(request), request.insecure_noise_seed
     if config.method == "laplace":
-        _release_rows(data, schema, dialect, config, out, insecure_noise_seed, watching)
+        _release_rows(request, watching)
         return
-    curator = Curator(Ledger(config.epsilon, config.delta), insecure_noise_seed)
-    config = _resolved(config)
-    if config.holdout:
-        _check_holdout(holdout_path(out), schema)
-    table = PrivateTable.read(data, schema, dialect, curator)
+    if request.non_private:
+        curator: Curator = NoiselessCurator(seed)
+    else:
+        curator = Curator(Ledger(config.epsilon or 0, config.delta), seed)
+    table = PrivateTable.read(request.data, request.schema, request.dialect, curator)
     # Written first so that no output lacks its claim, and last so that a failed run is on record.
-    folder = _open_folder(out, schema, config, curator.statement())
+    folder = _open_folder(request, config, curator.statement())
     if config.holdout:
-        table.hold_out(config.holdout, holdout_path(out), folder.name_holdout())
+        table.hold_out(config.holdout, holdout_path(request.out), folder.name_holdout())
     try:
         with watching(config) as watch:
             shares = config.budget.model_dump(exclude_none=True)
-            _spend(table, config, Budget(curator.ledger, shares, watch), folder)
+            _spend(table, request.public, config, Budget(curator.ledger, shares, watch), folder)
     finally:
         folder.write_privacy(curator.statement())
 
 
-def _open_folder(out: Path, schema: Schema, config: Config, claim: dict[str, Any]) -> RunWriter:
-    folder = RunWriter(out, schema)
+def _open_folder(request: Request, config: Config, claim: dict[str, Any]) -> RunWriter:
+    folder = RunWriter(request.out, request.schema)
     folder.write_config(config)
     folder.write_privacy(claim)
     if not claim["private"]:
-        log.warning("The noise is seeded, so this run is NOT PRIVATE. Do not publish it.")
+        cause = "There is no noise" if request.non_private else "The noise is seeded"
+        log.warning(f"{cause}, so this run is NOT PRIVATE. Do not publish it.")
     return folder
 
 
-def _check_holdout(path: Path, schema: Schema) -> None:
-    if schema.positive is None:
-        raise OptionError("holdout", "scoring needs a schema with a 'target' and its 'positive'.")
-    if path.exists():
-        raise OptionError("out", f"{path} already exists and is never overwritten. Name another.")
-    if run := enclosing_run(path):
-        raise OptionError("out", f"the held-out rows would land in {run}, which may be published.")
-    make_folder(path.parent)
-
-
-def _release_rows(
-    data: TableSource,
-    schema: Schema,
-    dialect: Dialect,
-    config: Config,
-    out: Path,
-    insecure_noise_seed: int | None,
-    watching: Watching,
-) -> None:
+def _release_rows(request: Request, watching: Watching) -> None:
     """The laplace method, which has no stages and no mixture."""
-    for option in ("rows", "holdout"):
-        if getattr(config, option) is not None:
-            raise OptionError(option, "laplace releases every row exactly once.")
-    if config.delta != Config().delta:
-        raise OptionError("delta", "laplace is pure epsilon-DP, with no delta.")
+    config, seed = request.config, request.insecure_noise_seed
     assert config.epsilon is not None
-    rows = perturbed_rows(data, schema, dialect, config.epsilon, insecure_noise_seed)
-    folder = _open_folder(out, schema, config, rows_statement(config.epsilon, insecure_noise_seed))
+    rows = perturbed_rows(request.data, request.schema, request.dialect, config.epsilon, seed)
+    folder = _open_folder(request, config, rows_statement(config.epsilon, seed))
     log.warning("laplace protects against replacing a row, and publishes the exact row count.")
     with watching(config) as watch:
         folder.write_synthetic(rows)
@@ -116,21 +80,9 @@ def _release_rows(
         watch(Progress("rows", 1, 1, config.epsilon))
 
 
-def _resolved(config: Config) -> Config:
-    """The config with its seed, its device and every stage's share settled."""
-    defaults = METHODS[config.method].shares
-    given = config.budget.model_dump(exclude_none=True)
-    shares = {stage: given.get(stage, share) for stage, share in defaults.items()}
-    return config.model_copy(
-        update={
-            "seed": secrets.randbits(32) if config.seed is None else config.seed,
-            "device": chosen_device(config.device),
-            "budget": BudgetConfig(**shares),
-        }
-    )
-
-
-def _spend(table: PrivateTable, config: Config, budget: Budget, folder: RunWriter) -> None:
+def _spend(
+    table: PrivateTable, public: Table | None, config: Config, budget: Budget, folder: RunWriter
+) -> None:
     rng = np.random.default_rng(config.seed)
     allowance, report = budget.stage("count")
     noisy_rows = table.count(allowance)
@@ -138,11 +90,13 @@ def _spend(table: PrivateTable, config: Config, budget: Budget, folder: RunWrite
     _warn_of_weak_settings(noisy_rows, len(table.schema.columns), budget.ledger)
 
     columns, codes = measure_columns(table, noisy_rows, *budget.stage("columns"))
+    outputs = folder.write_checkpoint, folder.write_table
+    public_codes = None if public is None else columns.coding.encode(public)
     device = torch.device(config.device)
-    stages = Stages(config, budget, columns, codes, device, rng, folder.write_checkpoint)
-    pool = METHODS[config.method].build(stages)
+    stages = Stages(config, budget, columns, codes, device, rng, *outputs, public_codes)
+    rows = METHODS[config.method].build(stages)
 
-    mixture = Mixture(columns.coding, pool.codes, pool.weights)
+    mixture = Mixture(columns.coding, rows.codes, rows.weights)
     folder.write_mixture(mixture)
     folder.write_manifest(noisy_rows, stages.architecture)
     folder.write_synthetic(mixture.sample(config.rows or min(noisy_rows, MAX_ROWS), rng))

@@ -73,6 +73,21 @@ class Coding:
             for name, column in self.schema.columns.items()
         )
 
+    @property
+    def labels(self) -> list[list[str]]:
+        """Each column's codes in words. A bin is its first and last value."""
+        labels = []
+        for name, column in self.schema.columns.items():
+            if isinstance(column, Category):
+                words = list(column.values)
+            else:
+                edges = self.bins[name].edges[self.bins[name].starts]
+                ends = column.from_ticks(np.c_[edges[:-1], edges[1:] - 1])
+                spelt = ([f"{end:z.{column.places}f}" for end in pair] for pair in ends)
+                words = [" to ".join(dict.fromkeys(pair)) for pair in spelt]
+            labels.append(words + ["(missing)"] * column.nullable)
+        return labels
+
     def encode(self, table: Table) -> Ints:
         codes = np.empty(table.values.shape, dtype=CODE, order="F")
         for at, (name, column) in enumerate(self.schema.columns.items()):

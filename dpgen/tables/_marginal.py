@@ -30,6 +30,7 @@ class Axis:
 @dataclass(frozen=True)
 class Marginal:
     axes: tuple[Axis, ...]
+    parity: bool = False  # only two cells: for an even and an odd sum of the groups
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -37,7 +38,7 @@ class Marginal:
 
     @cached_property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return 2 if self.parity else math.prod(self.shape)
 
     def cells_within(self, coarser: "Marginal") -> Ints:
         """The cell that holds each of these cells, where `coarser` only merges their groups."""
@@ -81,9 +82,9 @@ class CodedRows:
         # Narrow integers multiply several times as fast.
         cells: Ints = np.zeros(len(self), dtype=np.int16 if marginal.size < 2**15 else np.int64)
         for axis in marginal.axes:
-            cells *= axis.size
+            cells *= 1 if marginal.parity else axis.size
             cells += self.groups(axis)
-        return cells
+        return cells % 2 if marginal.parity else cells
 
     def counts(self, marginal: Marginal, weights: Floats | None = None) -> Floats:
         return np.bincount(self.cells(marginal), weights, marginal.size).astype(float)

@@ -51,14 +51,14 @@ def test_the_logistic_study_is_marked_and_trains_on_no_row_that_it_scores(tmp_pa
 
         monkeypatch.setattr(_logistic_study, name, call)
 
-    spy("released")
+    spy("scratch_run")
     spy("loss_curves")
     rows = patients(600).assign(id=range(600))
     schema = SCHEMA | {
         "columns": SCHEMA["columns"] | {"id": {"type": "integer", "min": 0, "max": 600}}
     }
     result = dpgen.study(LOGISTIC | {"bart": True}, data=rows, schema=schema, out=tmp_path)
-    parts = seen["released"][0], *seen["loss_curves"][1:3]
+    parts = seen["scratch_run"][0], *seen["loss_curves"][1:3]
     assert sorted(np.concatenate([part.column("id") for part in parts])) == list(range(600))
     assert result.summary["loss"].tolist() == ["naive", "beta", "bart"]
     assert np.isfinite(result.results["log_score"]).all()

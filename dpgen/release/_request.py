@@ -1,0 +1,102 @@
+"""What a run is asked to do, settled and checked before a row is read."""
+
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from dpgen._device import chosen_device
+from dpgen._errors import OptionError
+from dpgen._files import check_unused, make_folder
+from dpgen.queries._stated_workload import Workload
+from dpgen.release._config import BudgetConfig, Config
+from dpgen.release._folder import enclosing_run, holdout_path
+from dpgen.release._methods import METHODS
+from dpgen.release._query_methods import check_sizes
+from dpgen.tables._dialect import Dialect
+from dpgen.tables._schema import Category, Schema
+from dpgen.tables._table import Table, TableSource
+
+WORKLOAD_METHODS = ("mwem", "pmw-pub", "dualquery", "fem", "hdmm")
+
+
+@dataclass(frozen=True, repr=False)
+class Request:
+    """What switches privacy off is no part of the config, so no stored or shared file can."""
+
+    data: TableSource
+    schema: Schema
+    dialect: Dialect
+    config: Config
+    out: Path
+    public: Table | None = None
+    insecure_noise_seed: int | None = None
+    non_private: bool = False
+
+
+def settled_config(request: Request) -> Config:
+    """The config with its seed, device, workload and every stage's share settled."""
+    config = request.config
+    if config.epsilon is None and not request.non_private:
+        raise OptionError("epsilon", "is required.")
+    check_unused(request.out)
+    _check_method(request)
+    if config.method == "laplace":
+        return config
+    defaults = METHODS[config.method].shares
+    given = config.budget.model_dump(exclude_none=True)
+    seed = secrets.randbits(32) if config.seed is None else config.seed
+    workload = config.workload or (Workload() if config.method in WORKLOAD_METHODS else None)
+    training = "pate" if config.method == "pategan" else config.gan.training
+    config = config.model_copy(
+        update={
+            "seed": seed,
+            "device": chosen_device(config.device),
+            "budget": BudgetConfig(**{s: given.get(s, share) for s, share in defaults.items()}),
+            "gan": config.gan.model_copy(update={"training": training}),
+            "workload": workload and workload.listed(request.schema, seed),
+        }
+    )
+    check_sizes(config, request.schema)
+    if config.gan.conditional:
+        _check_conditional(config, request.schema)
+    if config.holdout:
+        _check_holdout(holdout_path(request.out), request.schema)
+    return config
+
+
+def _check_method(request: Request) -> None:
+    config, method = request.config, request.config.method
+    has_gan = method != "laplace" and "gan" in METHODS[method].shares
+    if request.public is None and method == "pmw-pub":
+        raise OptionError("public", "pmw-pub needs a public table.")
+    if request.public is not None and not (has_gan or method == "pmw-pub"):
+        raise OptionError("public", f"is for pmw-pub and the GAN methods, and not {method}.")
+    if request.non_private:
+        if not has_gan:
+            raise OptionError("non_private", f"is for the GAN methods, and not {method}.")
+        _refuse_changed(config, ["epsilon", "delta", "holdout", "wandb"], "--non-private")
+    if method == "laplace":
+        _refuse_changed(config, ["rows", "holdout", "delta"], "laplace, which gives each row once")
+
+
+def _refuse_changed(config: Config, options: list[str], cause: str) -> None:
+    for option in options:
+        if getattr(config, option) != getattr(Config(), option):
+            raise OptionError(option, f"does not go with {cause}.")
+
+
+def _check_conditional(config: Config, schema: Schema) -> None:
+    if not isinstance(schema.columns.get(schema.target or ""), Category):
+        raise OptionError("config", "gan.conditional needs a schema whose 'target' is a category.")
+    if config.gan.training == "pate":
+        raise OptionError("config", "gan.conditional is for DP-SGD, and not for PATE.")
+
+
+def _check_holdout(path: Path, schema: Schema) -> None:
+    if schema.positive is None:
+        raise OptionError("holdout", "scoring needs a schema with a 'target' and its 'positive'.")
+    if path.exists():
+        raise OptionError("out", f"{path} already exists and is never overwritten. Name another.")
+    if run := enclosing_run(path):
+        raise OptionError("out", f"the held-out rows would land in {run}, which may be published.")
+    make_folder(path.parent)
