@@ -3,12 +3,12 @@
 method: boosted-gan
 
 budget:  # shares, relative to each other
-  count: 0.01      # the noisy number of rows
-  columns: 0.19    # private bins and one-way marginals
-  gan: 0.15        # the discriminator's DP-SGD steps
-  boosting: 0.01   # choosing among the saved discriminators
-  marginals: 0.63  # choosing and measuring marginals
-  rejection: 0.01  # a new discriminator against the final mixture
+  count: 0.005     # the noisy number of rows
+  columns: 0.2     # private bins and one-way marginals
+  gan: 0.1         # the discriminator's DP-SGD steps
+  boosting: 0.005  # choosing among the saved discriminators
+  marginals: 0.685 # choosing and measuring marginals
+  rejection: 0.005 # a new discriminator against the final mixture
 
 gan:
   # steps: 1000  # by default it follows the budget and the noisy count
@@ -24,3 +24,4 @@ boosting:
 
 # marginals:
 #   rounds: 30  # by default it follows the budget, the noisy count and the columns
+#   workload: [[age, sex], [age, ward, died]]  # marginals to favour, in place of the target's

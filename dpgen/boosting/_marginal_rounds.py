@@ -13,23 +13,25 @@ from dpgen.privacy._handle import PrivateCodes
 from dpgen.privacy._ledger import Allowance
 from dpgen.queries._columns import Columns
 from dpgen.queries._reweighting import Potential, effective_share, refit
+from dpgen.queries._slopes import slopes_within
 from dpgen.queries._workload import ColumnSet, candidate_sets
 from dpgen.tables._marginal import CodedRows
 from dpgen.tables._schema import Schema
 
-SELECTION_SHARE = 0.15
+SELECTION_SHARE = 0.1
 WORKING_ROWS = 40_000  # enough to choose marginals by; the pool regrows for the last sweeps
 SETS_A_ROUND = 250
 SMALL_SET_ODDS = 8  # triples far outnumber pairs, and would crowd them out of a round's offer
 SIGNAL_PER_ROUND = 30  # rows for each sd of noise, were the whole budget spent on one count
 MOST_ROUNDS_A_COLUMN = 3
 MOST_ROUNDS = 150
-OFF_TARGET_WEIGHT = 0.75
-ARITY_WEIGHTS = (0.5, 0.85, 1.0)
+OFF_TARGET_WEIGHT = 0.92
+OFF_WORKLOAD_WEIGHT = 0.3
+ARITY_WEIGHTS = (0.85, 1.0, 0.95)
 DISCOUNT = 0.5  # of AIM's expected noise, as the refit shrinks much of that noise away
 COLLAPSED = 0.6  # the effective share of rows under which the pool is renewed
-PASSES = 3
-SETTLING_SWEEPS = 3
+PASSES = 2
+SETTLING_SWEEPS = 2
 
 
 def default_rounds(columns: Columns, allowance: Allowance) -> int:
@@ -46,16 +48,20 @@ def marginal_rounds(
     private: PrivateCodes,
     allowance: Allowance,
     rounds: int,
+    workload: Sequence[tuple[int, ...]],
     rng: np.random.Generator,
     report: Report,
 ) -> tuple[Pool, list[Potential]]:
-    """A pool of `full_size` rows that fits the measured marginals, and their potentials."""
+    """A pool of `full_size` rows that fits the measured marginals, and their potentials.
+
+    `workload` holds the sets of columns, by position, that matter most to the user.
+    """
     selecting = allowance.part(SELECTION_SHARE / rounds)
     measuring = allowance.part((1 - SELECTION_SHARE) / rounds)
     noise_per_cell = DISCOUNT * math.sqrt(2 / math.pi) * math.sqrt(1 / (2 * measuring.rho))
     noisy_rows = columns.noisy_rows
-    candidates = candidate_sets(columns, noisy_rows / noise_per_cell, rng)
-    weights = _importance(candidates, columns.coding.schema)
+    candidates = candidate_sets(columns, noisy_rows / noise_per_cell, rng, workload)
+    weights = _importance(candidates, columns.coding.schema, workload)
 
     pool = pool.resampled(min(full_size, WORKING_ROWS), rng)
     rows = CodedRows(pool.codes)
@@ -75,7 +81,7 @@ def marginal_rounds(
         best = private.select_marginal(marginals, estimates, discounts, importance, selecting)
         measured = private.measure(marginals[best], measuring)
         potentials.append(Potential.of(measured, estimates[best] / noisy_rows, noisy_rows))
-        pool = _fit(pool, potentials, rng)
+        pool = _fit(_sloped(pool, potentials[-1], columns), potentials, rng)
         gap = np.abs(measured.counts - estimates[best]).sum() / (2 * noisy_rows)
         report(done, rounds + SETTLING_SWEEPS, noisy_error=float(gap))
 
@@ -87,6 +93,16 @@ def marginal_rounds(
 
 def refitted(pool: Pool, potentials: Sequence[Potential]) -> Pool:
     return pool.reweighted(refit(CodedRows(pool.codes), pool.weights, potentials, PASSES))
+
+
+def _sloped(pool: Pool, potential: Potential, columns: Columns) -> Pool:
+    """The pool fitted to a new potential, whose steps are then given slopes."""
+    rows = CodedRows(pool.codes)
+    weights = refit(rows, pool.weights, [potential], passes=1)
+    potential.slopes = slopes_within(potential.marginal, potential.theta, columns)
+    for marginal, theta in potential.slopes:
+        weights *= np.exp(theta)[rows.cells(marginal)]
+    return pool.reweighted(weights)
 
 
 def _fit(pool: Pool, potentials: Sequence[Potential], rng: np.random.Generator) -> Pool:
@@ -105,10 +121,15 @@ def _offer(candidates: Sequence[ColumnSet], weights: Floats, rng: np.random.Gene
     return rng.choice(len(candidates), SETS_A_ROUND, replace=False, p=chances / chances.sum())
 
 
-def _importance(candidates: Sequence[ColumnSet], schema: Schema) -> Floats:
-    """More for a set that covers more columns, or that holds the target."""
-    target = list(schema.columns).index(schema.target) if schema.target else None
+def _importance(
+    candidates: Sequence[ColumnSet], schema: Schema, workload: Sequence[tuple[int, ...]]
+) -> Floats:
+    """More for a set that lies within one of the workload's, or failing that holds the target."""
     weights = np.array([ARITY_WEIGHTS[len(candidate.columns) - 1] for candidate in candidates])
-    on_target = [target in candidate.columns for candidate in candidates]
-    weights *= np.where(on_target, 1.0, OFF_TARGET_WEIGHT)
+    if workload:
+        wanted = [any(set(c.columns) <= set(chosen) for chosen in workload) for c in candidates]
+        weights *= np.where(wanted, 1.0, OFF_WORKLOAD_WEIGHT)
+    elif schema.target:
+        target = list(schema.columns).index(schema.target)
+        weights *= np.where([target in c.columns for c in candidates], 1.0, OFF_TARGET_WEIGHT)
     return weights / weights.max()

@@ -19,6 +19,7 @@ from dpgen.privacy._ledger import Allowance, Ledger
 from dpgen.tables._coding import Coding, locate
 from dpgen.tables._dialect import Dialect
 from dpgen.tables._marginal import CodedRows, Marginal, Measurement
+from dpgen.tables._one_hot import block_starts
 from dpgen.tables._read import read_table
 from dpgen.tables._schema import Number, Schema
 from dpgen.tables._table import Table, TableSource
@@ -92,11 +93,13 @@ class PrivateCodes:
 
         One row moves each error by at most 1, either way, and weights are clamped to [0, 1].
         """
-        errors = [
-            np.abs(self._counts(marginal) - tamed(estimate).reshape(marginal.size)).sum()
-            for marginal, estimate in zip(marginals, estimates, strict=True)
-        ]
-        scores = tamed(weights).clip(0, 1) * (np.array(errors) - tamed(discounts))
+        sizes = [marginal.size for marginal in marginals]
+        if sizes != [len(estimate) for estimate in estimates]:
+            raise ValueError("each estimate must have one value for each cell of its marginal")
+        true = np.concatenate([self._counts(marginal) for marginal in marginals])
+        gaps = np.abs(true - tamed(np.concatenate(estimates)).reshape(len(true)))
+        errors = np.add.reduceat(gaps, block_starts(sizes))
+        scores = tamed(weights).clip(0, 1) * (errors - tamed(discounts))
         return self._curator.choose(scores, 2.0, allowance)
 
     def plan_steps(

@@ -1,11 +1,11 @@
 """Reweighting a set of rows by exp(Σ θ), so that it fits noisy marginals as far as they deserve.
 
-The weights minimise KL(weights, start) + Σ ‖shares − measured shares‖² / 2λ over the marginals.
+The weights minimise KL(weights, start) + Σ (share − measured share)² / 2λ over all measured cells.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from typing import Self, TypeAlias
 
 import numpy as np
 from scipy.special import wrightomega
@@ -13,11 +13,15 @@ from scipy.special import wrightomega
 from dpgen._types import Floats
 from dpgen.tables._marginal import CodedRows, Marginal, Measurement
 
-SHRINK = 0.6  # under 1, as overlapping marginals share their evidence
+SHRINK = 0.45  # under 1, as overlapping marginals share their evidence
 LEAST_SURPRISE = 0.3  # as a share of the noise's variance
-# Terms that cancel on the pool's rows need not cancel on the new rows of a Gibbs sweep.
+# Measurements that disagree drive their θ apart. Terms that cancel on the pool's rows need not
+# cancel on the new rows of a Gibbs sweep, so both λ and θ are bounded.
+LEAST_RIDGE = 0.05  # in sds of a measured share
 THETA_LIMIT = 7.0
 INVITATION = 1.5  # the most that θ rises to in a cell with no row
+
+Term: TypeAlias = tuple[Marginal, Floats]  # a row's log weight gains the value of its cell
 
 
 @dataclass
@@ -26,14 +30,16 @@ class Potential:
 
     marginal: Marginal
     target: Floats
-    ridge: float
+    ridge: Floats | float
     theta: Floats
+    slopes: list[Term] = field(default_factory=list)  # set once, and then held
 
     @classmethod
     def of(cls, measured: Measurement, current: Floats, noisy_rows: int) -> Self:
         """Set λ by empirical Bayes: the less that `current` misses by, beyond noise, the larger.
 
-        True shares are taken to scatter about the current ones as a Dirichlet does.
+        True shares are taken to scatter about the current ones as a Dirichlet does, but more
+        widely in large cells, as links multiply shares.
         """
         noise = (measured.sd / noisy_rows) ** 2
         noisy = measured.counts / noisy_rows
@@ -42,13 +48,18 @@ class Potential:
         expected = noise * len(noisy)
         surprise = max(np.square(noisy - current).sum() - expected, LEAST_SURPRISE * expected)
         ridge = SHRINK * noise * max(1 - np.square(current).sum(), 0.01) / surprise
-        return cls(measured.marginal, nearest_shares(noisy), max(ridge, 1e-6), np.zeros(len(noisy)))
+        sd = noise**0.5
+        size = np.maximum(current, noisy - 2 * sd) + 0.3 * sd
+        ridges = ridge * np.average(size**0.5, weights=size) / size**0.5
+        # Negative targets stay: cutting them off would let noise inflate every small cell.
+        least = max(LEAST_RIDGE * sd, 1e-6)
+        return cls(measured.marginal, noisy, ridges.clip(min=least), np.zeros(len(noisy)))
 
     def step(self, shares: Floats, least_share: float) -> Floats:
         """Move θ by the δ that solves shares · exp(δ) = target − λ(θ + δ), and return δ."""
         filled = shares > 0
         # What the target puts in empty cells cannot be met, and must not drag the others down.
-        reachable = self.target + shares * self.target[~filled].sum()
+        reachable = self.target + shares * max(0, self.target[~filled].sum())
         pull = reachable / self.ridge - self.theta
         delta = pull - wrightomega(np.log(np.maximum(shares, least_share) / self.ridge) + pull)
         # Nothing answers a rise in a cell that holds no row, so there θ only invites new rows.

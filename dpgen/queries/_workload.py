@@ -44,13 +44,21 @@ class ColumnSet:
 
 
 def candidate_sets(
-    columns: Columns, most_cells: float, rng: np.random.Generator
+    columns: Columns,
+    most_cells: float,
+    rng: np.random.Generator,
+    workload: Sequence[tuple[int, ...]] = (),
 ) -> list[ColumnSet]:
-    """All one-way marginals, and the two- and three-way ones of at most `most_cells` cells."""
+    """All one-way marginals, and the two- and three-way ones of at most `most_cells` cells.
+
+    Of too many triples only some are kept, and always the workload's.
+    """
     resolutions = [_resolutions(columns, at) for at in range(len(columns.one_way))]
     varying = [at for at, size in enumerate(columns.coding.sizes) if size > 1]
     candidates = [ColumnSet((measured.marginal,)) for measured in columns.one_way]
-    for chosen in (*combinations(varying, 2), *some_sets(varying, 3, MOST_TRIPLES, rng)):
+    triples = some_sets(varying, 3, MOST_TRIPLES, rng)
+    triples += [tuple(sorted(chosen)) for chosen in workload if len(chosen) == 3]
+    for chosen in dict.fromkeys([*combinations(varying, 2), *triples]):
         levels = dict.fromkeys(map(Marginal, zip(*(resolutions[at] for at in chosen), strict=True)))
         if small := tuple(level for level in levels if level.size <= min(most_cells, MOST_CELLS)):
             candidates.append(ColumnSet(small))

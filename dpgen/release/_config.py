@@ -1,22 +1,35 @@
 """A run's options. All are public: they are stored with the run and may be sent to W&B."""
 
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, model_validator
 
+from dpgen._errors import InputError, quote, suggest
 from dpgen._settings import Seed, Settings, read_yaml
 from dpgen._types import PathLike
+from dpgen.tables._schema import Schema
 
 MAX_ROWS = 20_000_000
+LEAST_SHARE = 1e-3
 
 Rows = Annotated[int, Field(ge=1, le=MAX_ROWS)]
-Share = Annotated[float, Field(ge=1e-3, le=1e3)]
+Share = Annotated[float, Field(ge=LEAST_SHARE, le=1e3)]
 Width = Annotated[int, Field(ge=1, le=2048)]
 MethodName: TypeAlias = Literal[
     "boosted-gan", "dpgan", "dpgan-drs", "pgb", "pgb-drs", "independent", "laplace"
 ]
+
+
+def _none_or_enough(share: float) -> float:
+    if 0 < share < LEAST_SHARE:
+        raise ValueError(f"should be 0, or at least {LEAST_SHARE}.")
+    return share
+
+
+OptionalShare = Annotated[float, Field(ge=0, le=1e3), AfterValidator(_none_or_enough)]
 
 
 class BudgetConfig(Settings):
@@ -24,10 +37,10 @@ class BudgetConfig(Settings):
 
     count: Share | None = None
     columns: Share | None = None
-    gan: Share | None = None
-    boosting: Share | None = None
+    gan: OptionalShare | None = None
+    boosting: OptionalShare | None = None
     marginals: Share | None = None
-    rejection: Share | None = None
+    rejection: OptionalShare | None = None
 
 
 class GanConfig(Settings):
@@ -46,6 +59,20 @@ class BoostingConfig(Settings):
 
 class MarginalsConfig(Settings):
     rounds: Annotated[int, Field(ge=1, le=1_000)] | None = None
+    workload: tuple[Annotated[tuple[str, ...], Field(min_length=1, max_length=3)], ...] | None = (
+        None
+    )
+
+    def workload_in(self, schema: Schema) -> list[tuple[int, ...]]:
+        """The workload's sets of columns, by their positions in the schema."""
+        positions = {name: at for at, name in enumerate(schema.columns)}
+        for name in chain(*self.workload or ()):
+            if name not in positions:
+                hint = suggest(name, positions)
+                raise InputError(
+                    f"marginals.workload: the schema has no column {quote(name)}.{hint}"
+                )
+        return [tuple({positions[name] for name in names}) for names in self.workload or ()]
 
 
 class Config(Settings):
@@ -61,6 +88,15 @@ class Config(Settings):
     gan: GanConfig = GanConfig()
     boosting: BoostingConfig = BoostingConfig()
     marginals: MarginalsConfig = MarginalsConfig()
+
+    @model_validator(mode="after")
+    def _needed_stages_stay(self) -> Self:
+        shares = self.budget.model_dump()
+        if self.method != "boosted-gan" and 0 in shares.values():
+            raise ValueError("budget: only boosted-gan can leave a stage out with a share of 0.")
+        if shares["gan"] == 0 and shares["boosting"] != 0:
+            raise ValueError("budget: boosting needs the GAN, so give both a share of 0.")
+        return self
 
 
 ConfigSource: TypeAlias = PathLike | Mapping[str, Any]

@@ -18,8 +18,16 @@ class Method:
 
 
 def boosted_gan(stages: Stages) -> Pool:
-    pool, _ = stages.boost(stages.train_gan(), WORKING_ROWS)
-    return stages.reject_afresh(*stages.fit_marginals(pool))
+    """A stage whose share is 0 is left out."""
+    shares = stages.budget.shares
+    if not shares["gan"]:
+        pool = stages.independent_pool()
+    elif not shares["boosting"]:
+        pool = stages.draw_pool(stages.train_gan(), WORKING_ROWS)
+    else:
+        pool, _ = stages.boost(stages.train_gan(), WORKING_ROWS)
+    pool, potentials = stages.fit_marginals(pool)
+    return stages.reject_afresh(pool, potentials) if shares["rejection"] else pool
 
 
 def dpgan(stages: Stages) -> Pool:
@@ -44,12 +52,12 @@ def pgb_drs(stages: Stages) -> Pool:
 _GAN_SHARES = {"count": 0.01, "columns": 0.19, "gan": 0.8}
 _PGB_SHARES = {"count": 0.01, "columns": 0.19, "gan": 0.7, "boosting": 0.1}
 _BOOSTED_SHARES = {
-    "count": 0.01,
-    "columns": 0.19,
-    "gan": 0.15,
-    "boosting": 0.01,
-    "marginals": 0.63,
-    "rejection": 0.01,
+    "count": 0.005,
+    "columns": 0.2,
+    "gan": 0.1,
+    "boosting": 0.005,
+    "marginals": 0.685,
+    "rejection": 0.005,
 }
 
 METHODS: Mapping[MethodName, Method] = {

@@ -111,8 +111,17 @@ class Stages:
     def fit_marginals(self, pool: Pool) -> tuple[Pool, list[Potential]]:
         allowance, report = self.budget.stage("marginals")
         rounds = self.config.marginals.rounds or default_rounds(self.columns, allowance)
+        workload = self.config.marginals.workload_in(self.columns.coding.schema)
         return marginal_rounds(
-            pool, self.pool_rows, self.columns, self.private, allowance, rounds, self.rng, report
+            pool,
+            self.pool_rows,
+            self.columns,
+            self.private,
+            allowance,
+            rounds,
+            workload,
+            self.rng,
+            report,
         )
 
     def reject_afresh(self, pool: Pool, potentials: Sequence[Potential]) -> Pool:

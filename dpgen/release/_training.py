@@ -57,6 +57,7 @@ def run_training(
         return
     curator = Curator(Ledger(config.epsilon, config.delta), insecure_noise_seed)
     config = _resolved(config)
+    config.marginals.workload_in(schema)  # an unknown column is refused before any spending
     if config.holdout:
         _check_holdout(holdout_path(out))
     table = PrivateTable.read(data, schema, dialect, curator)

@@ -40,7 +40,7 @@ def test_a_measurement_is_followed_only_as_far_as_its_noise_allows():
         return ROWS.counts(measured.marginal, refit(ROWS, EVEN, [potential], passes=50))[0]
 
     assert abs(fitted(5) - 0.7) < 0.002
-    assert 0.5 < fitted(400) < 0.6
+    assert 0.5 < fitted(400) < 0.63
 
 
 def test_a_cell_that_no_row_fills_keeps_a_small_theta():
@@ -52,3 +52,13 @@ def test_a_cell_that_no_row_fills_keeps_a_small_theta():
 
 def test_nearest_shares():
     np.testing.assert_allclose(nearest_shares(np.array([0.9, 0.3, -0.2])), [0.8, 0.2, 0])
+
+
+def test_measurements_that_disagree_do_not_drive_theta_to_its_limit():
+    # Opposed terms cancel on the pool, but a Gibbs sweep would find rows where they do not.
+    potentials = [
+        Potential.of(Measurement(Marginal((A,)), np.array(counts), 200), np.full(2, 0.5), 100_000)
+        for counts in ([90_020.0, 9_980.0], [89_980.0, 10_020.0])
+    ]
+    refit(ROWS, EVEN, potentials, passes=3000)
+    assert max(np.abs(potential.theta).max() for potential in potentials) < 4

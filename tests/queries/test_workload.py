@@ -5,9 +5,11 @@ from dpgen._progress import silent
 from dpgen.privacy._handle import PrivateTable
 from dpgen.privacy._ledger import Allowance
 from dpgen.queries._columns import measure_columns
+from dpgen.queries._grouping import group_ordered, ranks
+from dpgen.queries._slopes import slopes_within
 from dpgen.queries._workload import candidate_sets, some_sets
 from dpgen.tables._dialect import Dialect
-from dpgen.tables._marginal import CodedRows
+from dpgen.tables._marginal import Axis, CodedRows, Marginal
 from dpgen.tables._schema import load_schema
 from tests.support import SCHEMA, curator, patients
 
@@ -33,3 +35,12 @@ def test_coarse_counts_merged_from_the_finest_equal_direct_counts(columns):
 def test_some_sets_are_distinct_and_no_more_than_asked_for(columns, expected):
     sets = some_sets(range(columns), 3, 15, np.random.default_rng(0))
     assert len(sets) == len({frozenset(chosen) for chosen in sets}) == expected
+
+
+def test_slopes_turn_a_staircase_back_into_the_line_that_it_came_from(columns):
+    shares = columns.shares[0]
+    groups, lines = group_ordered(shares, 3), np.outer([2, -1], ranks(shares))
+    steps = [np.bincount(groups, shares * line) / np.bincount(groups, shares) for line in lines]
+    coarse = Marginal((Axis.whole(1, 2), Axis(0, groups)))
+    ((finer, tilt),) = slopes_within(coarse, np.ravel(steps), columns)
+    np.testing.assert_allclose(np.array(steps)[:, groups] + tilt.reshape(finer.shape), lines)

@@ -9,6 +9,7 @@ import yaml
 
 import dpgen
 from dpgen.privacy._handle import PrivateCodes, PrivateTable
+from dpgen.release._config import load_config
 from dpgen.release._methods import METHODS
 from tests.support import QUICK, SCHEMA, patients, recomputed_epsilon
 
@@ -138,3 +139,44 @@ def test_the_whole_chain_on_cuda(train, tmp_path, method):
     rows, test = dpgen.sample(run, 100, seed=0), patients(200, seed=1)
     dpgen.trajectory(rows, SCHEMA, test=test, repeats=2, seed=0, out=tmp_path / "advice")
     assert (tmp_path / "advice/trajectory.png").exists()
+
+
+@pytest.mark.parametrize("left_out", [("gan", "boosting"), ("boosting",), ("rejection",)])
+def test_a_stage_with_no_share_is_left_out_and_the_rest_spend_it_all(train, left_out):
+    privacy = train(config=QUICK | {"budget": dict.fromkeys(left_out, 0)}).privacy
+    stages = {spend["stage"] for spend in privacy["spends"]}
+    assert stages == set(METHODS["boosted-gan"].shares) - set(left_out)
+    assert 0.9999 < recomputed_epsilon(privacy, [privacy["order"]]) <= 1
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"budget": {"gan": 0}}, "boosting needs the GAN"),
+        ({"budget": {"gan": 1e-300}}, "0, or at least"),
+        ({"budget": {"boosting": 0}, "method": "pgb"}, "only boosted-gan"),
+        ({"marginals": {"workload": [["age", "wart"]]}}, "no column 'wart'"),
+        ({"marginals": {"workload": [["age", "ward", "ill", "packs"]]}}, "at most 3"),
+    ],
+)
+def test_a_config_that_cannot_run_is_refused_before_any_spending(train, tmp_path, config, message):
+    with pytest.raises(dpgen.InputError, match=message):
+        train(config=config, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_workload_draws_the_rounds_to_a_weaker_link(train):
+    rng = np.random.default_rng(0)
+    a, c = rng.integers(2, size=(2, 4000))
+    real = pd.DataFrame({"a": a, "b": a, "c": c, "d": c ^ (rng.random(4000) < 0.2)})
+    schema = {"columns": {name: {"type": "category", "values": [0, 1]} for name in real}}
+
+    def agreement(**marginals):
+        config = QUICK | {"marginals": {"rounds": 1, **marginals}}
+        run = train(real, schema, epsilon=5, config=config)
+        stored = load_config(run.path / "config.yaml", {})
+        assert stored.marginals == load_config(config, {}).marginals
+        return np.mean(run.synthetic["c"] == run.synthetic["d"])
+
+    assert agreement() < 0.6
+    assert agreement(workload=[["d", "c"]]) == pytest.approx(0.8, abs=0.04)

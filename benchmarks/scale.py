@@ -1,0 +1,90 @@
+"""Time and peak memory of whole `dpgen` processes on large tables, and at the stated limits.
+
+    python benchmarks/scale.py TABLE [CASE ...] [--device cuda]
+
+TABLE is a folder with train.csv and schema.yaml. The cases that do not use it are simulated.
+"""
+
+import argparse
+import multiprocessing
+import shutil
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import yaml
+from _processes import DPGEN, Cost, print_row, timed, train_command
+
+SAMPLED_ROWS = 1_000_000
+
+
+def repeated(source: Path, times: int, folder: Path) -> None:
+    header, *lines = (source / "train.csv").read_text().splitlines()
+    (folder / "train.csv").write_text("\n".join([header, *lines * times]))
+    shutil.copy(source / "schema.yaml", folder)
+
+
+def simulated(rows: int, columns: int, categories: int, folder: Path) -> None:
+    """Numbers and categories by turns, all driven by three hidden factors."""
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(rows, 3))
+    frame = {}
+    declared: dict[str, Any] = {}
+    for at in range(columns):
+        name, values = f"c{at}", factors @ rng.normal(0, 0.5, 3) + rng.normal(0, 0.6, rows)
+        if at % 2:
+            frame[name] = (values * categories / 4).round().astype(int) % categories
+            declared[name] = {"type": "category", "values": list(range(categories))}
+        else:
+            frame[name] = np.exp(values).clip(max=1000).round(2)
+            declared[name] = {"type": "float", "min": 0, "max": 1000, "decimals": 2}
+    pd.DataFrame(frame).to_csv(folder / "train.csv", index=False)
+    (folder / "schema.yaml").write_text(yaml.safe_dump({"columns": declared}, sort_keys=False))
+
+
+def cases(source: Path) -> dict[str, tuple[Callable[[Path], None], float]]:
+    """Each case's writer of a table, and its ε."""
+    return {
+        "table": (partial(repeated, source, 1), 1),
+        "ten-times": (partial(repeated, source, 10), 1),
+        "epsilon-0.01": (partial(repeated, source, 1), 0.01),
+        "epsilon-1000": (partial(repeated, source, 1), 1000),
+        "1000000x20": (partial(simulated, 1_000_000, 20, 8), 1),
+        "50000x100": (partial(simulated, 50_000, 100, 8), 1),
+        "200-columns": (partial(simulated, 10_000, 200, 50), 1),
+        "5000-categories": (partial(simulated, 50_000, 3, 5_000), 1),
+    }
+
+
+def report(case: str, cost: Cost) -> None:
+    print_row(case, f"{cost.seconds:.0f}", f"{cost.cpu_seconds:.0f}", f"{cost.gigabytes:.2f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("table", type=Path)
+    parser.add_argument("cases", nargs="*")
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+
+    known = cases(options.table)
+    print_row("Case", "Seconds", "CPU seconds", "GB", header=True)
+    for case in options.cases or known:
+        write, epsilon = known[case]
+        with tempfile.TemporaryDirectory() as scratch:
+            folder, run = Path(scratch), Path(scratch, "run")
+            # In a process of its own, as a child's peak memory starts from its parent's.
+            with multiprocessing.Pool(1) as worker:
+                worker.apply(write, (folder,))
+            report(case, timed([*train_command(folder, epsilon, run), "--device", options.device]))
+            if case == "table":
+                sample = [*DPGEN, "sample", run, "--rows", SAMPLED_ROWS, "--out", folder / "s.csv"]
+                report(f"sample {SAMPLED_ROWS:,} rows", timed(sample))
+
+
+if __name__ == "__main__":
+    main()
