@@ -16,6 +16,7 @@ from dpgen.privacy._mechanisms import Exponential, Gaussian, SubsampledGaussian
 PUBLIC_VALUE_LIMIT = 1e9
 # A summed value snaps to this many steps, as rounded noise would not hide a fraction.
 STEPS_A_UNIT = 1024
+NOISE_BLOCK = 2**17
 
 
 def tamed(values: Floats) -> Floats:
@@ -34,6 +35,7 @@ class Curator:
         self.ledger = ledger
         self.private = insecure_noise_seed is None
         self._secret = secret_generator(insecure_noise_seed)
+        self._ahead: dict[object, list[torch.Tensor]] = {}
 
     def __reduce__(self) -> Any:
         raise TypeError("a copy of the curator would repeat its noise and forget its spending")
@@ -77,5 +79,17 @@ class Curator:
         """A noisy sum over a secret Poisson batch. An empty batch is noised like any other."""
         self.ledger.charge(stage, mechanism)
         total = clipped_sum(mechanism.sample(rows, self._secret))
-        noise = mechanism.noise(total.numel(), clip, self._secret)
-        return total + torch.from_numpy(noise).to(total)
+        return total + self._fresh_noise(mechanism, clip, total)
+
+    def _fresh_noise(
+        self, mechanism: SubsampledGaussian, clip: float, total: torch.Tensor
+    ) -> torch.Tensor:
+        """Noise for one sum, used once. It is drawn in blocks, so a device gets few copies."""
+        unused = self._ahead.setdefault(
+            (mechanism, clip, len(total), total.dtype, total.device), []
+        )
+        if not unused:
+            steps = max(1, NOISE_BLOCK // len(total))
+            block = mechanism.noise(steps * len(total), clip, self._secret)
+            unused.extend(torch.from_numpy(block).to(total).view(steps, -1))
+        return unused.pop()

@@ -16,7 +16,7 @@ def block_starts(sizes: Sequence[int]) -> list[int]:
 
 
 def one_hot(codes: Ints, sizes: Sequence[int], device: torch.device) -> torch.Tensor:
-    positions = torch.from_numpy(codes + block_starts(sizes)).to(device)
+    positions = torch.from_numpy(codes + block_starts(sizes)).to(device, non_blocking=True)
     return torch.zeros(len(codes), sum(sizes), device=device).scatter_(1, positions, 1.0)
 
 

@@ -12,7 +12,7 @@ from torch.nn.utils import parameters_to_vector
 from dpgen._progress import silent
 from dpgen.gan import _dpgan
 from dpgen.gan._networks import Architecture, Discriminator, new_pair
-from dpgen.privacy import _discriminators
+from dpgen.privacy import _curator, _discriminators
 from dpgen.privacy._discriminators import StepPlan
 from dpgen.privacy._ghost_clipping import GhostSum
 from dpgen.privacy._ledger import Allowance, BudgetExceededError
@@ -211,6 +211,17 @@ def test_empty_batches_are_noised_and_charged(sums_through_the_trainer, pair, mo
     assert sizes.count(0) > 15
     np.testing.assert_allclose(moved.std(dim=1), np.full(30, 20), rtol=0.06)
     assert spends(gate)[0]["count"] == 30
+
+
+def test_noise_drawn_ahead_is_used_once_and_only_at_its_own_scale(monkeypatch):
+    monkeypatch.setattr(_curator, "NOISE_BLOCK", 15_000)
+    gate, scales = curator(), [(2.0, 1.0), (8.0, 1.0), (2.0, 0.1)] * 7
+    sums = [
+        gate.sampled_sum(lambda _: torch.zeros(5000), 4, clip, SubsampledGaussian(noise, 1), "gan")
+        for noise, clip in scales
+    ]
+    np.testing.assert_allclose(np.std(sums, axis=1), np.prod(scales, axis=1), rtol=0.05)
+    np.testing.assert_allclose(np.corrcoef(sums), np.eye(21), atol=0.06)
 
 
 def planned(gate, steps, share=1.0):
