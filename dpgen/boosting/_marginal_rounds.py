@@ -12,6 +12,7 @@ from dpgen.boosting._pool import Pool
 from dpgen.privacy._handle import PrivateCodes
 from dpgen.privacy._ledger import Allowance
 from dpgen.queries._columns import Columns
+from dpgen.queries._margins import Margins
 from dpgen.queries._reweighting import Potential, effective_share, refit
 from dpgen.queries._slopes import slopes_within
 from dpgen.queries._workload import ColumnSet, candidate_sets
@@ -70,6 +71,7 @@ def marginal_rounds(
         for measured in columns.one_way
     ]
     pool = _fit(pool, potentials, rng)
+    margins = Margins(columns.one_way)
 
     for done in range(1, rounds + 1):
         offered = _offer(candidates, weights, rng)
@@ -79,7 +81,9 @@ def marginal_rounds(
         discounts = noise_per_cell * np.array([marginal.size for marginal in marginals])
         importance = np.array([weights[at] for at in offered for _ in candidates[at].marginals])
         best = private.select_marginal(marginals, estimates, discounts, importance, selecting)
-        measured = private.measure(marginals[best], measuring)
+        measured = margins.reconcile(private.measure(marginals[best], measuring))
+        for one_way, shares in zip(potentials, margins.shares, strict=False):
+            one_way.target = shares
         potentials.append(Potential.of(measured, estimates[best] / noisy_rows, noisy_rows))
         pool = _fit(_sloped(pool, potentials[-1], columns), potentials, rng)
         gap = np.abs(measured.counts - estimates[best]).sum() / (2 * noisy_rows)
