@@ -18,6 +18,7 @@ from dpgen.evaluation._study_config import Comparison, Variant
 from dpgen.evaluation._workload_errors import workload_errors
 from dpgen.queries._stated_workload import Workload
 from dpgen.release._config import Config
+from dpgen.release._request import WORKLOAD_METHODS
 from dpgen.tables._coding import Coding
 from dpgen.tables._features import with_outcome
 from dpgen.tables._schema import Category, Number, Schema
@@ -56,7 +57,8 @@ class ComparisonRun:
         config = Config.model_validate(own | {"epsilon": None if variant.non_private else epsilon})
         if variant.public and self.public is None:
             raise InputError("it uses public rows, and the study names none.")
-        config = config.model_copy(update={"workload": variant.workload or self.workload})
+        if config.method in WORKLOAD_METHODS:
+            config = config.model_copy(update={"workload": variant.workload or self.workload})
         return config, self.public if variant.public else None, variant.non_private
 
     def __call__(self, watch: Watcher) -> Iterator[dict[str, Any]]:

@@ -2,18 +2,19 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, model_validator
 
 from dpgen._settings import Seed, Settings, read_yaml
 from dpgen._types import PathLike
 from dpgen.queries._stated_workload import Workload
 
 MAX_ROWS = 20_000_000
+LEAST_SHARE = 1e-3
 
 Rows = Annotated[int, Field(ge=1, le=MAX_ROWS)]
-Share = Annotated[float, Field(ge=1e-3, le=1e3)]
+Share = Annotated[float, Field(ge=LEAST_SHARE, le=1e3)]
 Width = Annotated[int, Field(ge=1, le=2048)]
 MethodName: TypeAlias = Literal[
     "boosted-gan",
@@ -33,15 +34,24 @@ MethodName: TypeAlias = Literal[
 ]
 
 
+def _none_or_enough(share: float) -> float:
+    if 0 < share < LEAST_SHARE:
+        raise ValueError(f"should be 0, or at least {LEAST_SHARE}.")
+    return share
+
+
+OptionalShare = Annotated[float, Field(ge=0, le=1e3), AfterValidator(_none_or_enough)]
+
+
 class BudgetConfig(Settings):
     """Each stage's share, relative to the others'. One left out keeps the method's default."""
 
     count: Share | None = None
     columns: Share | None = None
-    gan: Share | None = None
-    boosting: Share | None = None
+    gan: OptionalShare | None = None
+    boosting: OptionalShare | None = None
     marginals: Share | None = None
-    rejection: Share | None = None
+    rejection: OptionalShare | None = None
     queries: Share | None = None
     support: Share | None = None
 
@@ -89,6 +99,15 @@ class Config(Settings):
     marginals: MarginalsConfig = MarginalsConfig()
     queries: QueriesConfig = QueriesConfig()
     workload: Workload | None = None
+
+    @model_validator(mode="after")
+    def _needed_stages_stay(self) -> Self:
+        shares = self.budget.model_dump()
+        if self.method != "boosted-gan" and 0 in shares.values():
+            raise ValueError("budget: only boosted-gan can leave a stage out with a share of 0.")
+        if shares["gan"] == 0 and shares["boosting"] != 0:
+            raise ValueError("budget: boosting needs the GAN, so give both a share of 0.")
+        return self
 
 
 ConfigSource: TypeAlias = PathLike | Mapping[str, Any]

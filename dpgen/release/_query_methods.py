@@ -46,6 +46,11 @@ def check_sizes(config: Config, schema: Schema) -> None:
         return
     if config.method == "hdmm" and config.workload.kind == "parities":
         raise OptionError("method", "hdmm answers a workload of marginals, and not parities.")
+    small = config.workload.kind == "marginals" and max(map(len, config.workload.sets or ())) <= 3
+    if config.method == "boosted-gan" and not small:
+        raise OptionError("config", "boosted-gan takes a workload of marginals of up to 3 columns.")
+    if config.method == "boosted-gan":
+        return  # it coarsens the marginals that are too large
     queries = sum(marginal.size for marginal in config.workload.marginals(schema, sizes))
     if queries > MOST_QUERIES:
         problem = f"the workload has up to {queries:,} cells, and the limit is {MOST_QUERIES:,}."

@@ -1,0 +1,12 @@
+# dpgen study --config configs/studies/gaussians25.yaml --data T.csv --schema S.yaml --out DIR
+# Five panels for a table with the numbers x and y. Its results are not private.
+study: comparison
+epsilons: [1]
+repeats: 1
+test_share: 0
+scatter: [x, y]
+variants:
+  dpgan: {method: dpgan}
+  dpgan-drs: {method: dpgan-drs}
+  pgb: {method: pgb}
+  pgb-drs: {method: pgb-drs}

@@ -1,0 +1,11 @@
+# dpgen study --config configs/studies/income.yaml --data T.csv --schema S.yaml --out DIR
+# On acs: a linear model of income from each variant of a GAN. Its results are not private.
+study: comparison
+epsilons: [1]
+repeats: 2
+regressions: [PINCP]
+variants:
+  dpgan: {method: dpgan}
+  dpgan-drs: {method: dpgan-drs}
+  pgb: {method: pgb}
+  pgb-drs: {method: pgb-drs}

@@ -1,0 +1,15 @@
+# dpgen study --config configs/studies/titanic.yaml --data T.csv --schema S.yaml --out DIR
+# The four variants of a GAN, with and without privacy. Its results are not private.
+study: comparison
+epsilons: [2]
+repeats: 5
+test_share: 0.3
+variants:
+  dpgan: {method: dpgan}
+  dpgan-drs: {method: dpgan-drs}
+  pgb: {method: pgb}
+  pgb-drs: {method: pgb-drs}
+  dpgan without privacy: {method: dpgan, non_private: true}
+  dpgan-drs without privacy: {method: dpgan-drs, non_private: true}
+  pgb without privacy: {method: pgb, non_private: true}
+  pgb-drs without privacy: {method: pgb-drs, non_private: true}
