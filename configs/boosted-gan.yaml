@@ -24,4 +24,6 @@ boosting:
 
 # marginals:
 #   rounds: 30  # by default it follows the budget, the noisy count and the columns
-#   workload: [[age, sex], [age, ward, died]]  # marginals to favour, in place of the target's
+
+# Marginals to favour, in place of the target's:
+# workload: {sets: [[age, sex], [age, ward, died]]}

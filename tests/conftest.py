@@ -19,6 +19,8 @@ def train(tmp_path):
 
     def run(data=None, schema=SCHEMA, **options):
         defaults = {"epsilon": 1, "config": QUICK, "seed": 0, "insecure_noise_seed": 0}
+        if options.get("method") == "pmw-pub":
+            defaults["public"] = patients(100, seed=9)
         options = defaults | {"out": next(folders), "progress": False} | options
         return dpgen.train(patients(500) if data is None else data, schema, **options)
 

@@ -20,8 +20,9 @@ LOGISTIC = {
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs/studies").iterdir()), ids=lambda p: p.name)
-def test_each_config_has_several_epsilons(path):
-    assert len(load_study(path).epsilons) >= 3
+def test_each_config_loads_and_gives_its_own_command(path):
+    assert f"study: {load_study(path).study}" in path.read_text()
+    assert f"--config configs/studies/{path.name}" in path.read_text()
 
 
 def test_the_gaussian_study_shows_all_three_shapes(tmp_path):
@@ -84,3 +85,27 @@ def test_a_bad_study_is_refused_before_it_starts(tmp_path, change, message):
     with pytest.raises(dpgen.InputError, match=message):
         dpgen.study(LOGISTIC | change, data=patients(100), schema=SCHEMA, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+COMPARISON = {"study": "comparison", "epsilons": [0.05, 50], "repeats": 1, "regressions": ["age"]}
+
+
+@pytest.mark.parametrize("scatter", [None, ["age", "packs"]])
+def test_a_comparison_scores_each_variant_at_each_epsilon(tmp_path, scatter):
+    variants = {
+        "public": {"method": "pmw-pub", "public": True},
+        "$bare$": QUICK | {"method": "dpgan", "non_private": True},
+    }
+    config = COMPARISON | {"variants": variants, "scatter": scatter}
+    config["public"] = {"column": "ward", "values": ["007"]}
+    summary = dpgen.study(config, data=patients(900), schema=SCHEMA, out=tmp_path).summary
+    assert summary["variant"].tolist() == ["real rows", "public", "public", "$bare$"]
+    assert summary["workload_max_error"][1] > 2 * summary["workload_max_error"][2]
+    assert summary[["logistic_auroc", "rmse_age"]].notna().all(axis=None)
+    assert (tmp_path / "NOT_PRIVATE.txt").exists()
+
+
+def test_a_variant_that_cannot_run_is_refused_before_any_does():
+    variants = {"fine": {}, "lacking": {"method": "pmw-pub"}}
+    with pytest.raises(dpgen.InputError, match=r"variant 'lacking'.*needs a public table"):
+        dpgen.study(COMPARISON | {"variants": variants}, data=patients(50), schema=SCHEMA)

@@ -15,6 +15,41 @@ def test_marginal_errors_of_a_broken_link():
     result = dpgen.utility(pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1]}), schema, data=real)
     assert result.marginals.to_numpy().tolist() == [[1, "a", 0], [1, "b", 0], [2, "a × b", 0.5]]
     assert result.prediction is None
+    assert (result.overall["workload_max_error"], result.overall["workload_mean_error"]) == (
+        0.25,
+        0.25,
+    )
+
+
+def test_a_parity_workload_and_a_runs_own_workload_are_scored(train):
+    schema = {"columns": {name: {"type": "category", "values": [0, 1]} for name in "ab"}}
+    real, config = (
+        pd.DataFrame({"a": [0, 1] * 500, "b": [0, 1] * 500}),
+        {"workload": {"kind": "parities"}},
+    )
+    run = train(real, schema, method="independent", config=config, epsilon=50)
+    assert dpgen.utility(run, data=real).overall["workload_max_error"] == pytest.approx(
+        0.5, abs=0.03
+    )
+    assert (
+        dpgen.utility(real, schema, data=real, config=config).overall["workload_max_error"] < 1e-9
+    )
+
+
+def test_the_pmse_ratio_and_regressions_tell_real_rows_from_shuffled_columns():
+    real, fresh = patients(2000), patients(2000, 2)
+    shuffled = fresh.apply(
+        lambda column: column.sample(frac=1, random_state=len(column.name)).values
+    )
+    good, bad = (
+        dpgen.utility(rows, SCHEMA, data=real, test=patients(500, 1)) for rows in (fresh, shuffled)
+    )
+    assert good.overall["pmse_ratio"] == pytest.approx(1, abs=0.3)
+    assert bad.overall["pmse_ratio"] > 2
+    rmse = [result.regressions.query("column == 'age'")["rmse"].tolist() for result in (good, bad)]
+    assert rmse[0][0] == pytest.approx(rmse[0][1], rel=0.02)
+    assert rmse[1][0] > 1.1 * rmse[1][1]
+    assert (good.prediction[["accuracy", "pr_auc"]] > 0.65).all(axis=None)
 
 
 def test_prediction_tells_good_rows_from_rows_of_one_class():
@@ -45,5 +80,7 @@ def test_the_scores_agree_with_the_independent_referee():
     result = dpgen.utility(other, folder / "schema.yaml", data=folder / "train.csv", test=other)
     errors = result.marginals.groupby("ways")["error"].mean().tolist()
     assert errors == pytest.approx([expected[f"tvd{ways}"] for ways in (1, 2, 3)], abs=1e-4)
-    aurocs = result.prediction.query("trained_on == 'synthetic'")["auroc"].tolist()
+    aurocs = result.prediction.query("trained_on == 'synthetic' and model != 'random_forest'")[
+        "auroc"
+    ].tolist()
     assert aurocs == pytest.approx([expected["auc_logit"], expected["auc_gbm"]], abs=0.01)

@@ -22,7 +22,7 @@ def test_each_method_spends_its_budget_and_no_more(train, method):
     assert run.privacy["epsilon"] == 1
     assert recomputed_epsilon(run.privacy) <= 1
     assert recomputed_epsilon(run.privacy, [run.privacy["order"]]) > 0.9999
-    assert run.steps == (() if method == "independent" else (3, 8, 12))
+    assert run.steps == ((3, 8, 12) if "gan" in METHODS[method].shares else ())
 
 
 @pytest.mark.parametrize("epsilon", [0.01, 50, 1000])
@@ -128,7 +128,7 @@ def test_weak_settings_get_warnings(train, caplog):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "independent"])
+@pytest.mark.parametrize("method", [name for name in METHODS if "gan" in METHODS[name].shares])
 def test_the_whole_chain_on_cuda(train, tmp_path, method):
     torch.cuda.reset_peak_memory_stats()
     run = train(patients(2000), method=method, device="cuda", epsilon=5)
@@ -155,8 +155,8 @@ def test_a_stage_with_no_share_is_left_out_and_the_rest_spend_it_all(train, left
         ({"budget": {"gan": 0}}, "boosting needs the GAN"),
         ({"budget": {"gan": 1e-300}}, "0, or at least"),
         ({"budget": {"boosting": 0}, "method": "pgb"}, "only boosted-gan"),
-        ({"marginals": {"workload": [["age", "wart"]]}}, "no column 'wart'"),
-        ({"marginals": {"workload": [["age", "ward", "ill", "packs"]]}}, "at most 3"),
+        ({"workload": {"sets": [["age", "wart"]]}}, "'wart' is not a column"),
+        ({"workload": {"sets": [["age", "ward", "ill", "packs"]]}}, "up to 3"),
     ],
 )
 def test_a_config_that_cannot_run_is_refused_before_any_spending(train, tmp_path, config, message):
@@ -171,12 +171,12 @@ def test_the_workload_draws_the_rounds_to_a_weaker_link(train):
     real = pd.DataFrame({"a": a, "b": a, "c": c, "d": c ^ (rng.random(4000) < 0.2)})
     schema = {"columns": {name: {"type": "category", "values": [0, 1]} for name in real}}
 
-    def agreement(**marginals):
-        config = QUICK | {"marginals": {"rounds": 1, **marginals}}
+    def agreement(workload=None):
+        config = QUICK | {"marginals": {"rounds": 1}, "workload": workload}
         run = train(real, schema, epsilon=5, config=config)
-        stored = load_config(run.path / "config.yaml", {})
-        assert stored.marginals == load_config(config, {}).marginals
+        stored = load_config(run.path / "config.yaml", {}).workload
+        assert (stored and stored.sets) == (workload and (("c", "d"),))
         return np.mean(run.synthetic["c"] == run.synthetic["d"])
 
     assert agreement() < 0.6
-    assert agreement(workload=[["d", "c"]]) == pytest.approx(0.8, abs=0.04)
+    assert agreement({"sets": [["d", "c"]]}) == pytest.approx(0.8, abs=0.04)
