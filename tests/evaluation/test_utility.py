@@ -39,7 +39,7 @@ def test_a_parity_workload_and_a_runs_own_workload_are_scored(train):
 def test_the_pmse_ratio_and_regressions_tell_real_rows_from_shuffled_columns():
     real, fresh = patients(2000), patients(2000, 2)
     shuffled = fresh.apply(
-        lambda column: column.sample(frac=1, random_state=len(column.name)).values
+        lambda column: column.sample(frac=1, random_state=sum(column.name.encode())).values
     )
     good, bad = (
         dpgen.utility(rows, SCHEMA, data=real, test=patients(500, 1)) for rows in (fresh, shuffled)

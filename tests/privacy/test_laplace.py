@@ -43,7 +43,7 @@ def test_rows_come_out_shuffled(train):
 
 
 def test_there_are_no_more_rows_than_the_table_had(train):
-    with pytest.raises(dpgen.InputError, match="exactly once"):
+    with pytest.raises(dpgen.InputError, match="each row once"):
         train(pd.DataFrame({"x": [0], "k": [0]}), SCHEMA, method="laplace", rows=5)
     with pytest.raises(dpgen.InputError, match="laplace run"):
         dpgen.sample(released(train, 0, 0, rows=5))
