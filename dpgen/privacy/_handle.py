@@ -13,11 +13,12 @@ import torch
 from torch import nn
 
 from dpgen._types import Floats, Ints
+from dpgen.privacy._best_mixture import best_mixture_error
 from dpgen.privacy._curator import Curator, tamed
 from dpgen.privacy._discriminators import DiscriminatorChoice, PrivateGradient, StepPlan
 from dpgen.privacy._holdout import save_holdout
 from dpgen.privacy._ledger import Allowance, Ledger
-from dpgen.privacy._queries import QueryChoice, best_mixture_error, dependence
+from dpgen.privacy._queries import QueryChoice, dependence
 from dpgen.privacy._teachers import Teachers, VotePlan
 from dpgen.tables._coding import Coding, locate
 from dpgen.tables._dialect import Dialect
