@@ -17,7 +17,7 @@ class Margins:
 
     def __init__(self, one_way: Sequence[Measurement]) -> None:
         self._counts = [measured.counts.copy() for measured in one_way]
-        self._variances = [np.full(len(measured.counts), measured.sd**2) for measured in one_way]
+        self._variances = [np.ones(len(measured.counts)) * measured.sd**2 for measured in one_way]
 
     @property
     def shares(self) -> list[Floats]:
