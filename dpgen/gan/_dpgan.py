@@ -56,6 +56,7 @@ class GAN(lightning.LightningModule):
         self.automatic_optimization = False
         self.generator, self.discriminator = generator, discriminator
         self.steps, self._batch_size, self._rng = steps, batch_size, rng
+        self.generator_rate = GENERATOR_RATE
 
     def discriminator_backward(self, fakes: torch.Tensor) -> None:
         """Put a private gradient in the discriminator's `.grad`."""
@@ -64,7 +65,7 @@ class GAN(lightning.LightningModule):
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         return [
             discriminator_optimizer(self.discriminator, DISCRIMINATOR_RATE),
-            torch.optim.Adam(self.generator.parameters(), GENERATOR_RATE, BETAS, fused=True),
+            torch.optim.Adam(self.generator.parameters(), self.generator_rate, BETAS, fused=True),
         ]
 
     def training_step(self, step: int) -> torch.Tensor:

@@ -8,6 +8,7 @@ from dpgen.gan._networks import LEAST_PROBABILITY, Generator, torch_rng
 from dpgen.tables._one_hot import one_hot
 
 STEPS, BATCH_SIZE, LATENTS, RATE = 1_000, 256, 512, 1e-2
+FINE_TUNING = 0.1  # of the usual rate, at which noisy steps would soon undo the fit
 
 
 @torch.enable_grad()

@@ -18,7 +18,7 @@ from dpgen.gan._checkpoints import Checkpoint
 from dpgen.gan._dpgan import DPGAN, GAN, default_steps, fit
 from dpgen.gan._networks import Architecture, Discriminator, Generator, new_pair, torch_rng
 from dpgen.gan._pategan import PATE_STEPS, PATEGAN, default_teachers
-from dpgen.gan._public_start import fit_to_public_rows
+from dpgen.gan._public_start import FINE_TUNING, fit_to_public_rows
 from dpgen.privacy._handle import PrivateCodes
 from dpgen.privacy._ledger import Allowance, Ledger
 from dpgen.privacy._teachers import VotePlan
@@ -87,9 +87,10 @@ class Stages:
     def train_gan(self) -> list[Checkpoint]:
         allowance, report = self.budget.stage("gan")
         pair = new_pair(self.architecture, self.columns.shares, self.rng)
-        if self.public is not None:
-            fit_to_public_rows(pair[0], self.public, self.rng)
         gan = self._gan(*pair, allowance)
+        if self.public is not None:
+            fit_to_public_rows(gan.generator, self.public, self.rng)
+            gan.generator_rate *= FINE_TUNING
         spaced = np.linspace(gan.steps, BURN_IN * gan.steps, self.config.gan.checkpoints)
         kept_steps = set(spaced.round())
         checkpoints = []
