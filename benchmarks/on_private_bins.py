@@ -18,8 +18,8 @@ import yaml
 from scipy.optimize import brentq
 
 from dpgen.privacy._curator import Curator
-from dpgen.privacy._handle import PrivateTable
 from dpgen.privacy._ledger import Allowance, Ledger
+from dpgen.privacy._table import PrivateTable
 from dpgen.queries._private_bins import private_bins
 from dpgen.tables._coding import Coding
 from dpgen.tables._dialect import Dialect

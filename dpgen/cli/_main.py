@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from dpgen._errors import InputError, OptionError
-from dpgen.cli._commands import COMMANDS
 from dpgen.cli._parser import build_parser
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -16,7 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(build_parser().parse_args(sys.argv[1:] if arguments is None else arguments))
     try:
         with _notes_on_console():
-            COMMANDS[options.pop("command")](**options)
+            options.pop("command")(**options)
     except OptionError as error:
         return _stop(f"--{error.option.replace('_', '-')}: {error.problem}", BAD_INPUT)
     except InputError as error:

@@ -7,8 +7,9 @@ import numpy as np
 
 from dpgen._progress import Report
 from dpgen._types import Floats
-from dpgen.privacy._handle import PrivateCodes, PrivateTable
+from dpgen.privacy._handle import PrivateCodes
 from dpgen.privacy._ledger import Allowance
+from dpgen.privacy._table import PrivateTable
 from dpgen.queries._private_bins import private_bins
 from dpgen.queries._reweighting import nearest_shares
 from dpgen.tables._coding import Bins, Coding

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from dpgen._types import Floats, Ints
-from dpgen.privacy._handle import PrivateTable
 from dpgen.privacy._ledger import Allowance
+from dpgen.privacy._table import PrivateTable
 from dpgen.queries._density import NoisyHistogram, fit_masses
 from dpgen.queries._grouping import merge_neighbours, ranks
 from dpgen.tables._coding import Bins

@@ -10,10 +10,10 @@ import torch
 
 from dpgen._progress import Progress, Watcher
 from dpgen.privacy._curator import Curator
-from dpgen.privacy._handle import PrivateTable
 from dpgen.privacy._laplace import perturbed_rows, rows_statement
 from dpgen.privacy._ledger import Ledger
 from dpgen.privacy._noiseless import NoiselessCurator
+from dpgen.privacy._table import PrivateTable
 from dpgen.queries._columns import measure_columns
 from dpgen.release._config import MAX_ROWS, Config
 from dpgen.release._folder import RunWriter, holdout_path

@@ -9,10 +9,10 @@ import safetensors.numpy
 
 import dpgen
 from dpgen.privacy import _holdout
-from dpgen.privacy._handle import PrivateTable
 from dpgen.privacy._holdout import open_holdout, save_holdout
 from dpgen.privacy._ledger import Ledger
 from dpgen.privacy._mechanisms import Exponential, Gaussian
+from dpgen.privacy._table import PrivateTable
 from dpgen.tables._features import Features, terms_of
 from dpgen.tables._predictives import Predictives
 from dpgen.tables._schema import load_schema

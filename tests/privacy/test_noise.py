@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 from dpgen._progress import silent
-from dpgen.privacy._handle import MIN_NOISY_ROWS, PrivateTable
 from dpgen.privacy._ledger import Allowance
 from dpgen.privacy._mechanisms import SubsampledGaussian
+from dpgen.privacy._table import MIN_NOISY_ROWS, PrivateTable
 from dpgen.queries._columns import measure_columns
 from dpgen.tables._marginal import Axis, Marginal
 from dpgen.tables._schema import load_schema

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dpgen.privacy._handle import PrivateTable
 from dpgen.privacy._ledger import Allowance
+from dpgen.privacy._table import PrivateTable
 from dpgen.queries._private_bins import private_bins
 from dpgen.tables._coding import Coding
 from dpgen.tables._schema import load_schema

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from dpgen._progress import silent
-from dpgen.privacy._handle import PrivateTable
 from dpgen.privacy._ledger import Allowance
+from dpgen.privacy._table import PrivateTable
 from dpgen.queries._columns import measure_columns
 from dpgen.queries._grouping import group_ordered, ranks
 from dpgen.queries._slopes import slopes_within

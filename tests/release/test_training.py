@@ -8,7 +8,8 @@ import torch
 import yaml
 
 import dpgen
-from dpgen.privacy._handle import PrivateCodes, PrivateTable
+from dpgen.privacy._handle import PrivateCodes
+from dpgen.privacy._table import PrivateTable
 from dpgen.release._config import load_config
 from dpgen.release._methods import METHODS
 from tests.support import QUICK, SCHEMA, patients, recomputed_epsilon

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dpgen._progress import silent
-from dpgen.privacy._handle import PrivateTable
 from dpgen.privacy._ledger import Allowance
+from dpgen.privacy._table import PrivateTable
 from dpgen.queries._columns import measure_columns
 from dpgen.tables._dialect import Dialect
 from dpgen.tables._read import read_table
