@@ -14,18 +14,21 @@ if _typing.TYPE_CHECKING:
     from dpgen._api._run import Run, load, sample
     from dpgen._api._score import score
     from dpgen._api._study import Study, study
-    from dpgen._api._train import train
+    from dpgen._api._train import dry_run, train
     from dpgen._api._trajectory import Trajectory, trajectory
     from dpgen._api._utility import Utility, utility
+    from dpgen.evaluation._plan import Plan
 
 __version__ = _VERSION
 __all__ = [
     "Fit",
     "InputError",
+    "Plan",
     "Run",
     "Study",
     "Trajectory",
     "Utility",
+    "dry_run",
     "fit",
     "load",
     "sample",
@@ -44,7 +47,7 @@ _HOMES = {
     **dict.fromkeys(["Utility", "utility"], "_utility"),
     **dict.fromkeys(["Study", "study"], "_study"),
     "score": "_score",
-    "train": "_train",
+    **dict.fromkeys(["Plan", "dry_run", "train"], "_train"),
 }
 
 if not _typing.TYPE_CHECKING:

@@ -1,5 +1,6 @@
 """Stored files: they appear whole, earlier results stay, and a damaged one is named."""
 
+import hashlib
 import json
 import os
 import secrets
@@ -11,6 +12,17 @@ from pathlib import Path
 from safetensors import SafetensorError
 
 from dpgen._errors import InputError, OptionError, quote
+
+_PARSING_ERRORS = (
+    OSError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    RuntimeError,
+    SafetensorError,
+)
 
 
 @contextmanager
@@ -49,19 +61,24 @@ def write_json(path: Path, content: object) -> None:
     write_bytes(path, f"{text}\n".encode())
 
 
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def check_unused(folder: Path) -> None:
     """Refuse an output folder that holds anything."""
     if folder.exists() and not (folder.is_dir() and next(folder.iterdir(), None) is None):
         raise OptionError("out", f"{folder} already exists and is never overwritten. Name another.")
 
 
-def make_folder(folder: Path) -> None:
+def make_folder(folder: Path, option: str = "out") -> None:
     """Create a folder for output, and prove that it takes files before any work is done."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise OptionError("out", f"cannot write to {folder}: {error.strerror}.") from None
+        raise OptionError(option, f"cannot write to {folder}: {error.strerror}.") from None
 
 
 @contextmanager
@@ -71,7 +88,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
+    except _PARSING_ERRORS as error:
         raise InputError(f"{path} is missing or damaged: {error}") from None
 
 

@@ -87,6 +87,8 @@ def recomputed_epsilon(statement, orders=None):
     for spend in statement["spends"]:
         if spend["mechanism"] == "exponential":
             event = dp_event.ZCDpEvent(spend["epsilon"] ** 2 / 8)
+        elif spend["mechanism"] == "zcdp":
+            event = dp_event.ZCDpEvent(spend["rho"])
         else:
             event = dp_event.GaussianDpEvent(spend["noise_multiplier"])
         if spend["mechanism"] == "subsampled_gaussian":

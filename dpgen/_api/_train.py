@@ -1,31 +1,31 @@
 """The keeper's entry point."""
 
+import inspect
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from pydantic import StrictBool
 
 from dpgen._api._run import Run
+from dpgen._api._watching import watch_and_train
 from dpgen._errors import OptionError
-from dpgen._progress import Progress, Watcher
 from dpgen._settings import Seed, Settings
 from dpgen._types import PathLike
+from dpgen.evaluation._plan import Plan, plan
+from dpgen.privacy._table_ledger import TableLedger
 from dpgen.release._config import Config, ConfigSource, load_config
 from dpgen.release._request import Request
-from dpgen.release._training import run_training
-from dpgen.report._progress_bar import progress_bar
-from dpgen.report._tracking import tracking
 from dpgen.tables._dialect import Dialect
 from dpgen.tables._read import read_table
 from dpgen.tables._schema import SchemaSource, load_schema
 from dpgen.tables._table import TableSource
 
 
-class _NoiseOptions(Settings):
+class _Switches(Settings):
     insecure_noise_seed: Seed | None = None
     non_private: StrictBool = False
+    resume: StrictBool = False
 
 
 def train(
@@ -47,6 +47,10 @@ def train(
     decimal: str | None = None,
     insecure_noise_seed: int | None = None,
     non_private: bool = False,
+    resume: bool = False,
+    ledger: PathLike | None = None,
+    cap: float | None = None,
+    cap_delta: float | None = None,
     progress: bool = True,
 ) -> Run:
     """Spend (epsilon, delta) on a private table, and write a run to the new folder `out`.
@@ -54,38 +58,37 @@ def train(
     The arguments are the flags of `dpgen train`. One left as None takes its value from `config`,
     or else its default; epsilon has none. Bad input raises InputError before anything is spent.
     """
-    options = {"epsilon": epsilon, "delta": delta, "method": method, "rows": rows, "seed": seed}
-    settled = load_config(config, options | {"holdout": holdout, "device": device, "wandb": wandb})
-    dialect = Dialect.from_options({"encoding": encoding, "decimal": decimal})
-    noise = _NoiseOptions.from_options(
-        {"insecure_noise_seed": insecure_noise_seed, "non_private": non_private}
-    )
+    watch_and_train(_request(**locals()), progress)
+    return Run(out)
+
+
+def dry_run(data: TableSource, schema: SchemaSource, **options: Any) -> Plan:
+    """Make the checks of `train`, whose arguments it takes, and spend and write nothing.
+
+    The plan follows from the true number of rows, so it is not private.
+    """
+    arguments = inspect.signature(train).bind(data, schema, **options)
+    arguments.apply_defaults()
+    return plan(_request(**arguments.arguments))
+
+
+def _request(
+    data: TableSource, schema: SchemaSource, out: PathLike, public: TableSource | None, **rest: Any
+) -> Request:
+    def given(kind: type[Settings]) -> dict[str, Any]:
+        return {name: rest[name] for name in kind.model_fields if rest.get(name) is not None}
+
+    config = load_config(rest["config"], given(Config))
+    dialect = Dialect.from_options(given(Dialect))
+    switches = _Switches.from_options(given(_Switches)).model_dump()
+    ledger = TableLedger.from_options(given(TableLedger)) if given(TableLedger) else None
     loaded = load_schema(schema)
     if public is not None and _same(public, data):
         raise OptionError(
             "public", "is the private table. Its rows would be published as they are."
         )
     public_rows = None if public is None else read_table(public, loaded, dialect, "public")
-    request = Request(data, loaded, dialect, settled, Path(out), public_rows, **noise.model_dump())
-
-    @contextmanager
-    def watching(resolved: Config) -> Iterator[Watcher]:
-        with ExitStack() as stack:
-            watchers = []
-            if resolved.wandb != "off":
-                sent = resolved.model_dump(exclude_none=True, exclude={"workload": {"sets"}})
-                sent["private"] = insecure_noise_seed is None
-                watchers.append(stack.enter_context(tracking(resolved.wandb, sent)))
-            watchers.append(stack.enter_context(progress_bar(progress)))
-
-            def watch(event: Progress) -> None:
-                for watcher in watchers:
-                    watcher(event)
-
-            yield watch
-
-    run_training(request, watching)
-    return Run(out)
+    return Request(data, loaded, dialect, config, Path(out), public_rows, ledger=ledger, **switches)
 
 
 def _same(public: TableSource, data: TableSource) -> bool:

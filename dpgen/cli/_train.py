@@ -30,13 +30,20 @@ def declare(parser: ArgumentParser) -> None:
     add("--seed", metavar="N", help="for weights and sampling; it never reaches the noise")
     add("--device", help="auto (default), cpu or cuda")
     add("--wandb", metavar="MODE", help="off (default), offline or online; DP values only")
+    add("--dry-run", action="store_true", help="check, and show the plan; spend and write nothing")
+    add("--resume", action="store_true", help="go on with a stopped run, within the same epsilon")
+    add("--ledger", metavar="JSON", help="a file that adds up all runs on this table")
+    add("--cap", metavar="E", help="for a new ledger: the most epsilon that they may spend")
+    add("--cap-delta", metavar="D", help="and the most delta (default: 1e-4)")
     add("--insecure-noise-seed", metavar="N", help="for tests: fix the noise, and lose all privacy")
     add("--non-private", action="store_true", help="a GAN baseline with no noise, and no privacy")
     _flags.dialect(parser)
     _flags.quiet(parser)
 
 
-def run(data: Any, schema: Any, out: str | None, **options: Any) -> None:
+def run(data: Any, schema: Any, out: str | None, dry_run: bool, **options: Any) -> None:
+    if options["resume"] and out is None:
+        raise OptionError("out", "is required with --resume.")
     if data is None and schema is None:
         from dpgen.release import _example
         from dpgen.release._config import load_config
@@ -49,7 +56,11 @@ def run(data: Any, schema: Any, out: str | None, **options: Any) -> None:
         raise OptionError("data", "is required with --schema.")
     elif schema is None:
         raise OptionError("schema", "is required with --data.")
-    run = dpgen.train(data, schema, out=out or f"runs/{datetime.now():%Y%m%d-%H%M%S}", **options)
+    out = out or f"runs/{datetime.now():%Y%m%d-%H%M%S}"
+    if dry_run:
+        print(dpgen.dry_run(data, schema, out=out, **options))
+        return
+    run = dpgen.train(data, schema, out=out, **options)
     privacy = run.privacy
     claim = privacy["private"] and f"epsilon {privacy['epsilon']:g}, delta {privacy['delta']:g}"
     print(f"Wrote {run.path / 'synthetic.csv'} ({claim or 'NOT PRIVATE'}).")

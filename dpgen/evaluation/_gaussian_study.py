@@ -38,7 +38,7 @@ def gaussian_study(config: GaussianStudy, watch: Watcher) -> Iterator[dict[str, 
         for epsilon in config.epsilons:
             # The rows are simulated, so seeded noise exposes nobody.
             frame, seed = pd.DataFrame({"x": private}), int(rng.integers(2**63))
-            stream = perturbed_rows(frame, schema, Dialect(), epsilon, seed).column("x")
+            stream = perturbed_rows(frame, schema, Dialect(), epsilon, seed)().column("x")
             scale = noise_scale(schema, epsilon)
             for count, model, rows in product(config.real_rows, config.models, sizes):
                 fitted = predictive(own[:count], stream[:rows], model, config.prior, scale)

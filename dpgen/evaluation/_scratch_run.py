@@ -28,5 +28,5 @@ def scratch_run(
     with tempfile.TemporaryDirectory() as folder:
         given = private.to_frame(), private.schema, Dialect(), config, Path(folder), public
         unwatched = nullcontext(lambda progress: None)
-        run_training(Request(*given, non_private=non_private), lambda _: unwatched)
+        run_training(Request(*given, non_private=non_private, resumable=False), lambda _: unwatched)
         return read_run(Path(folder))

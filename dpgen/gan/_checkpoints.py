@@ -32,9 +32,11 @@ class Checkpoint:
         checkpoint._pair().load_state_dict(safetensors.torch.load_file(_path(folder, step)))
         return checkpoint
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path) -> Path:
         folder.mkdir(exist_ok=True)
-        write_bytes(_path(folder, self.step), safetensors.torch.save(self._pair().state_dict()))
+        path = _path(folder, self.step)
+        write_bytes(path, safetensors.torch.save(self._pair().state_dict()))
+        return path
 
     def _pair(self) -> nn.Module:
         return nn.ModuleDict({"generator": self.generator, "discriminator": self.discriminator})

@@ -9,8 +9,9 @@ import torch
 from randomgen import ChaCha
 
 from dpgen._types import Bools, Floats, Ints
+from dpgen.privacy._journal import Journal, Question
 from dpgen.privacy._ledger import Allowance, Ledger
-from dpgen.privacy._mechanisms import Exponential, Gaussian, SubsampledGaussian
+from dpgen.privacy._mechanisms import Exponential, Gaussian, M, SubsampledGaussian
 
 # Far above any count, yet small enough that a float beside it still resolves one row.
 PUBLIC_VALUE_LIMIT = 1e9
@@ -31,10 +32,15 @@ def secret_generator(insecure_noise_seed: int | None) -> np.random.Generator:
 
 
 class Curator:
-    def __init__(self, ledger: Ledger, insecure_noise_seed: int | None = None) -> None:
+    def __init__(
+        self, ledger: Ledger, insecure_noise_seed: int | None = None, split_key: int | None = None
+    ) -> None:
+        """`split_key` repeats the coins, and nothing else, so a resumed run has the same rows."""
         self.ledger = ledger
         self.private = insecure_noise_seed is None
         self._secret = secret_generator(insecure_noise_seed)
+        self._splitting = secret_generator(split_key) if self.private else self._secret
+        self.journal: Journal | None = None
         self._ahead: dict[object, list[torch.Tensor]] = {}
 
     def __reduce__(self) -> Any:
@@ -44,25 +50,35 @@ class Curator:
         """The content of privacy.json."""
         return {"private": self.private, **self.ledger.statement()}
 
-    def counts(self, counts: Floats, allowance: Allowance) -> tuple[Floats, float]:
+    def _answer(self, question: Question[M], draw: Callable[[M], Any]) -> tuple[Any, M]:
+        """Every noised value leaves through here. A resumed run may get a cheaper mechanism."""
+        if self.journal:
+            return self.journal.answer(question, draw)
+        self.ledger.charge(question.stage, question.mechanism, question.times)
+        return draw(question.mechanism), question.mechanism
+
+    def _perturbed(
+        self, counts: Floats, sensitivity: float, allowance: Allowance, about: str = ""
+    ) -> tuple[Floats, float]:
+        noisy, used = self._answer(
+            Question(allowance.stage, Gaussian.costing(allowance.rho), f"{len(counts)} {about}"),
+            lambda mechanism: mechanism.perturb(counts, self._secret, sensitivity),
+        )
+        return noisy, used.noise_multiplier
+
+    def counts(self, counts: Floats, allowance: Allowance, about: str = "") -> tuple[Floats, float]:
         """Noisy counts, and the noise's sd. Each row must be in at most one count."""
-        mechanism = Gaussian.costing(allowance.rho)
-        self.ledger.charge(allowance.stage, mechanism)
-        return mechanism.perturb(counts, self._secret), mechanism.noise_multiplier
+        return self._perturbed(counts, 1, allowance, about)
 
     def total(self, values: Floats, allowance: Allowance) -> tuple[float, float]:
         """The noisy sum of one value for each row, clamped to [-1, 1], and the noise's sd."""
-        mechanism = Gaussian.costing(allowance.rho)
-        self.ledger.charge(allowance.stage, mechanism)
         steps = np.rint(tamed(values).clip(-1, 1) * STEPS_A_UNIT).sum(keepdims=True)
-        (noisy,) = mechanism.perturb(steps, self._secret, sensitivity=STEPS_A_UNIT)
-        return float(noisy) / STEPS_A_UNIT, mechanism.noise_multiplier
+        (noisy,), sd = self._perturbed(steps, STEPS_A_UNIT, allowance)
+        return float(noisy) / STEPS_A_UNIT, sd
 
     def votes(self, votes: Floats, allowance: Allowance) -> Floats:
         """Noisy counts, all of which one row may move by 1."""
-        mechanism = Gaussian.costing(allowance.rho)
-        self.ledger.charge(allowance.stage, mechanism)
-        return mechanism.perturb(votes, self._secret, sensitivity=len(votes) ** 0.5)
+        return self._perturbed(votes, len(votes) ** 0.5, allowance)[0]
 
     def shards(self, rows: int, count: int) -> tuple[np.random.Generator, Ints]:
         """A secret generator for the shards' owners, and an independent shard for each row."""
@@ -71,20 +87,22 @@ class Curator:
 
     def coins(self, rows: int, chance: float) -> Bools:
         """An independent secret coin for each row."""
-        return self._secret.random(rows) < chance
+        return self._splitting.random(rows) < chance
 
     def choose(self, scores: Floats, spread: float, allowance: Allowance) -> int:
         """The index of a high score, where one row's changes to the scores span `spread`."""
-        mechanism = Exponential.costing(allowance.rho)
-        self.ledger.charge(allowance.stage, mechanism)
-        return mechanism.choose(scores, spread, self._secret)
+        (chosen,), _ = self._answer(
+            Question(allowance.stage, Exponential.costing(allowance.rho), str(len(scores))),
+            lambda mechanism: [mechanism.choose(scores, spread, self._secret)],
+        )
+        return int(chosen)
 
     def draw(self, scores: Floats, spread: float, each: Allowance, times: int) -> Ints:
         """Several independent choices, each of them charged."""
-        mechanism = Exponential.costing(each.rho)
-        for _ in range(times):
-            self.ledger.charge(each.stage, mechanism)
-        return mechanism.draw(scores, spread, self._secret, times)
+        return self._answer(
+            Question(each.stage, Exponential.costing(each.rho), str(len(scores)), times),
+            lambda mechanism: mechanism.draw(scores, spread, self._secret, times),
+        )[0]
 
     def sampled_sum(
         self,
@@ -95,9 +113,12 @@ class Curator:
         stage: str,
     ) -> torch.Tensor:
         """A noisy sum over a secret Poisson batch. An empty batch is noised like any other."""
-        self.ledger.charge(stage, mechanism)
-        total = clipped_sum(mechanism.sample(rows, self._secret))
-        return total + self._fresh_noise(mechanism, clip, total)
+
+        def draw(mechanism: SubsampledGaussian) -> torch.Tensor:
+            total = clipped_sum(mechanism.sample(rows, self._secret))
+            return total + self._fresh_noise(mechanism, clip, total)
+
+        return torch.as_tensor(self._answer(Question(stage, mechanism, "gradient"), draw)[0])
 
     def _fresh_noise(
         self, mechanism: SubsampledGaussian, clip: float, total: torch.Tensor

@@ -92,7 +92,8 @@ class PrivateGradient:
         total = self._curator.sampled_sum(
             clipped_sum, len(self._codes), plan.clip, plan.mechanism, plan.stage
         )
-        parts = (total / (2 * plan.batch_size)).split([p.numel() for p in self._public])
+        mean = total.to(self._public[0].device) / (2 * plan.batch_size)
+        parts = mean.split([p.numel() for p in self._public])
         for public, part in zip(self._public, parts, strict=True):
             public.grad = part.view_as(public)
 

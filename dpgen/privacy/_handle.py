@@ -26,6 +26,7 @@ class PrivateCodes:
 
     def __init__(self, codes: Ints, sizes: Sequence[int], curator: Curator) -> None:
         self.sizes = sizes
+        self.measured: list[Measurement] = []
         self._rows, self._curator = CodedRows(codes), curator
         self._true_counts: dict[Marginal, Floats] = {}
 
@@ -35,7 +36,10 @@ class PrivateCodes:
         return self._true_counts[marginal]
 
     def measure(self, marginal: Marginal, allowance: Allowance) -> Measurement:
-        return Measurement(marginal, *self._curator.counts(self._counts(marginal), allowance))
+        about = str([axis.column for axis in marginal.axes])
+        noisy = self._curator.counts(self._counts(marginal), allowance, about)
+        self.measured.append(Measurement(marginal, *noisy))
+        return self.measured[-1]
 
     def select_marginal(
         self,

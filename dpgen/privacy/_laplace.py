@@ -5,6 +5,8 @@ whole budget in its one step.
 """
 
 import math
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -47,11 +49,16 @@ def perturbed_rows(
     dialect: Dialect,
     epsilon: float,
     insecure_noise_seed: int | None,
-) -> Table:
-    """The rows, shuffled and noised. They are not clamped to the schema's bounds."""
+) -> Callable[[], Table]:
+    """Check and read the rows. The result draws the noise, once the cost is on record."""
     secret, scale = secret_generator(insecure_noise_seed), noise_scale(schema, epsilon)
     table = read_table(source, schema, dialect)
-    columns = []
+    return cache(lambda: _perturbed(table, scale, secret))
+
+
+def _perturbed(table: Table, scale: float, secret: np.random.Generator) -> Table:
+    """The rows, shuffled and noised. They are not clamped to the schema's bounds."""
+    schema, columns = table.schema, []
     for values, column in zip(table.values.T, _numbers(schema), strict=True):
         scale_in_ticks = scale * 10.0**column.places
         step = max(1.0, scale_in_ticks // STEPS_A_SCALE)

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from dpgen._errors import OptionError
-from dpgen.privacy._mechanisms import MECHANISMS, Mechanism
+from dpgen.privacy._mechanisms import MECHANISMS, Mechanism, Zcdp
 
 # Whole orders have an exact formula for DP-SGD. Up to 1024 these are among dp-accounting's
 # defaults, so that anyone can check a claim without tuning an accountant.
@@ -55,6 +55,7 @@ class Ledger:
         self._limit = rho * (1 - ROUNDING_MARGIN)
         self.rho = self._limit * (1 - ROUNDING_MARGIN)
         self.spent = 0.0
+        self.reserved_to = 0.0  # the statement covers this much, ahead of the steps
         self._spends: Counter[tuple[str, Mechanism]] = Counter()
         self._costs: dict[Mechanism, float] = {}
 
@@ -66,19 +67,25 @@ class Ledger:
             raise ValueError("its order is not the one that its budget gives")
         for spend in map(dict, statement["spends"]):
             stage, count, kind = spend.pop("stage"), spend.pop("count"), spend.pop("mechanism")
-            for _ in range(count):
-                ledger.charge(stage, MECHANISMS[kind](**spend))
+            ledger.charge(stage, MECHANISMS[kind](**spend), count)
         return ledger
 
-    def charge(self, stage: str, mechanism: Mechanism) -> None:
-        """Book one use of a mechanism, or refuse it. Called before any noise is drawn."""
+    def cost(self, mechanism: Mechanism) -> float:
         if mechanism not in self._costs:
-            self._costs[mechanism] = mechanism.rho(self.order)
-        total = self.spent + self._costs[mechanism]
-        if not total <= self._limit:
+            self._costs[mechanism] = mechanism.cost(self.order)
+        return self._costs[mechanism]
+
+    def charge(self, stage: str, mechanism: Mechanism, times: int = 1) -> None:
+        """Book uses of a mechanism, or refuse them. Called before any noise is drawn."""
+        total = self.spent + times * self.cost(mechanism)
+        if not self.spent <= total <= self._limit:
             raise BudgetExceededError(f"{stage}: the step would pass epsilon {self.epsilon:g}")
         self.spent = total
-        self._spends[stage, mechanism] += 1
+        self._spends[stage, mechanism] += times
+
+    @property
+    def left(self) -> float:
+        return self._limit - self.spent
 
     @property
     def epsilon_so_far(self) -> float:
@@ -88,6 +95,9 @@ class Ledger:
         return max(0.0, self.order * self.spent + conversion_cost(self.order, self.delta))
 
     def statement(self) -> dict[str, Any]:
+        spends = self._spends.copy()
+        if self.reserved_to > self.spent:
+            spends["reserved", Zcdp(self.reserved_to - self.spent)] += 1
         return {
             "epsilon": self.epsilon,
             "delta": self.delta,
@@ -95,6 +105,6 @@ class Ledger:
             "neighbours": "add or remove one row",
             "spends": [
                 {"stage": stage, "count": count, "mechanism": mechanism.name, **asdict(mechanism)}
-                for (stage, mechanism), count in self._spends.items()
+                for (stage, mechanism), count in spends.items()
             ],
         }

@@ -6,7 +6,7 @@ ledger's order, divided by that order.
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Self, TypeAlias, get_args
+from typing import ClassVar, Self, TypeAlias, TypeVar, get_args
 
 import numpy as np
 from scipy import special
@@ -33,8 +33,11 @@ class Gaussian:
     def costing(cls, rho: float) -> Self:
         return cls(math.sqrt(1 / (2 * rho)))
 
-    def rho(self, order: int) -> float:
+    def cost(self, order: int) -> float:
         return 1 / (2 * self.noise_multiplier**2)
+
+    def cheaper(self, part: float, order: int) -> Self:
+        return self.costing(part * self.cost(order))
 
     def perturb(
         self, counts: Floats, secret: np.random.Generator, sensitivity: float = 1
@@ -60,8 +63,11 @@ class Exponential:
     def costing(cls, rho: float) -> Self:
         return cls(math.sqrt(8 * rho))
 
-    def rho(self, order: int) -> float:
+    def cost(self, order: int) -> float:
         return self.epsilon**2 / 8
+
+    def cheaper(self, part: float, order: int) -> Self:
+        return self.costing(part * self.cost(order))
 
     def choose(self, scores: Floats, spread: float, secret: np.random.Generator) -> int:
         """The changes that one row makes to the scores all lie in an interval `spread` long."""
@@ -93,13 +99,13 @@ class SubsampledGaussian:
         too_little = enough * sample_rate / 2
         for _ in range(50):
             middle = math.sqrt(enough * too_little)
-            if cls(middle, sample_rate).rho(order) <= rho:
+            if cls(middle, sample_rate).cost(order) <= rho:
                 enough = middle
             else:
                 too_little = middle
         return cls(enough, sample_rate)
 
-    def rho(self, order: int) -> float:
+    def cost(self, order: int) -> float:
         """The binomial sum of Mironov, Talwar and Zhang (2019), exact at a whole order.
 
         Its excess over 1 is summed directly, which stays accurate when a step costs almost nothing.
@@ -115,6 +121,9 @@ class SubsampledGaussian:
         log_excess = special.logsumexp(log_binomial + exponent + np.log(-np.expm1(-exponent)))
         return float(np.logaddexp(0, log_excess)) / (order * (order - 1))
 
+    def cheaper(self, part: float, order: int) -> Self:
+        return self.costing(part * self.cost(order), self.sample_rate, order)
+
     def sample(self, rows: int, secret: np.random.Generator) -> Ints:
         """A binomial number of distinct rows is a coin for each, at less cost."""
         return secret.choice(rows, secret.binomial(rows, self.sample_rate), replace=False)
@@ -123,5 +132,20 @@ class SubsampledGaussian:
         return secret.normal(0, self.noise_multiplier * clip, size)
 
 
-Mechanism: TypeAlias = Gaussian | Exponential | SubsampledGaussian
+@dataclass(frozen=True)
+class Zcdp:
+    """Any steps that cost at most `rho` together: those a killed run may have taken unrecorded."""
+
+    name: ClassVar[str] = "zcdp"
+    rho: float
+
+    def __post_init__(self) -> None:
+        _require_positive("rho", self.rho)
+
+    def cost(self, order: int) -> float:
+        return self.rho
+
+
+M = TypeVar("M", Gaussian, Exponential, SubsampledGaussian)
+Mechanism: TypeAlias = Gaussian | Exponential | SubsampledGaussian | Zcdp
 MECHANISMS: dict[str, type[Mechanism]] = {kind.name: kind for kind in get_args(Mechanism)}

@@ -29,7 +29,7 @@ class NoiselessCurator(Curator):
     def statement(self) -> dict[str, Any]:
         return super().statement() | {"epsilon": None, "delta": None, "neighbours": None}
 
-    def counts(self, counts: Floats, allowance: Allowance) -> tuple[Floats, float]:
+    def counts(self, counts: Floats, allowance: Allowance, about: str = "") -> tuple[Floats, float]:
         return counts.astype(float), Gaussian.costing(allowance.rho).noise_multiplier
 
     def votes(self, votes: Floats, allowance: Allowance) -> Floats:

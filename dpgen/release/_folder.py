@@ -1,26 +1,39 @@
 """The run folder. Everything in it may be published, and loading it runs no code."""
 
 import json
-import secrets
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import safetensors.numpy
 
 from dpgen._errors import InputError, OptionError
-from dpgen._files import check_unused, check_version, make_folder, reading, write_bytes, write_json
+from dpgen._files import (
+    check_unused,
+    check_version,
+    make_folder,
+    reading,
+    sha256,
+    write_bytes,
+    write_json,
+)
 from dpgen._settings import to_yaml
 from dpgen._version import VERSION
 from dpgen.gan._checkpoints import Checkpoint
 from dpgen.gan._networks import Architecture
+from dpgen.release import _measurements
 from dpgen.release._config import Config
 from dpgen.release._mixture import Mixture
 from dpgen.tables._coding import Bins, Coding
+from dpgen.tables._marginal import Measurement
 from dpgen.tables._schema import Number, Schema, load_schema
 from dpgen.tables._table import Table
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
@@ -29,10 +42,15 @@ PRIVACY = "privacy.json"
 SCHEMA = "schema.yaml"
 CONFIG = "config.yaml"
 MIXTURE = "mixture.safetensors"
+MEASUREMENTS = "measurements.safetensors"
+REPORT = "report.html"
 SYNTHETIC = "synthetic.csv"
 CHECKPOINTS = "checkpoints"
 
+_CLAIM = ("private", "epsilon", "delta", "order", "neighbours", "spends")
 _BIN_ARRAYS = ("edges", "mass", "starts")
+
+Page: TypeAlias = Callable[["StoredRun"], bytes]
 
 
 def holdout_path(run: Path) -> Path:
@@ -46,32 +64,38 @@ def enclosing_run(path: Path) -> Path | None:
 
 
 class RunWriter:
-    def __init__(self, path: Path, schema: Schema) -> None:
+    def __init__(self, path: Path, schema: Schema, resumed: bool = False) -> None:
         """Claim the folder. Of two runs that name the same one, only the first gets it."""
-        check_unused(path)
+        if not resumed:
+            check_unused(path)
         make_folder(path)
         try:
-            (path / SCHEMA).touch(exist_ok=False)
+            (path / SCHEMA).touch(exist_ok=resumed)
         except FileExistsError:
             raise OptionError("out", f"another run is writing to {path}.") from None
+        for scratch in path.rglob(".*.partial"):
+            scratch.unlink()
         self.path = path
+        self.holdout: str | None = None  # a random name, which ties held-out rows to this run
         self._steps: list[int] = []
-        self._holdout: str | None = None
-        write_bytes(path / SCHEMA, to_yaml(schema.entries()))
+        self._written: set[Path] = set()
+        self.write_schema(schema)
 
-    def name_holdout(self) -> str:
-        """A random name, which ties the held-out rows' file to this run."""
-        self._holdout = secrets.token_hex(8)
-        return self._holdout
+    def _file(self, name: str) -> Path:
+        self._written.add(self.path / name)
+        return self.path / name
+
+    def write_schema(self, schema: Schema) -> None:
+        write_bytes(self._file(SCHEMA), to_yaml(schema.entries()))
 
     def write_config(self, config: Config) -> None:
-        write_bytes(self.path / CONFIG, to_yaml(config.model_dump(exclude_none=True)))
+        write_bytes(self._file(CONFIG), to_yaml(config.model_dump(exclude_none=True)))
 
     def write_privacy(self, statement: dict[str, Any]) -> None:
-        write_json(self.path / PRIVACY, statement)
+        write_json(self._file(PRIVACY), statement)
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
-        checkpoint.save(self.path / CHECKPOINTS)
+        self._written.add(checkpoint.save(self.path / CHECKPOINTS))
         self._steps.append(checkpoint.step)
 
     def write_mixture(self, mixture: Mixture) -> None:
@@ -80,27 +104,41 @@ class RunWriter:
             if name in mixture.coding.bins:
                 bins = mixture.coding.bins[name]
                 arrays |= {f"bins.{at}.{part}": getattr(bins, part) for part in _BIN_ARRAYS}
-        # safetensors stores raw memory, and would scramble an array laid out by column.
-        arrays = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
-        write_bytes(self.path / MIXTURE, safetensors.numpy.save(arrays))
+        self._write_arrays(MIXTURE, arrays)
 
-    def write_manifest(self, noisy_rows: int, architecture: Architecture | None) -> None:
-        """Its presence says that the run can be loaded."""
+    def write_measurements(self, measurements: Sequence[Measurement]) -> None:
+        self._write_arrays(MEASUREMENTS, _measurements.to_arrays(measurements))
+
+    def _write_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
+        # safetensors stores raw memory, and would scramble an array laid out by column.
+        by_row = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
+        write_bytes(self._file(name), safetensors.numpy.save(by_row))
+
+    def write_table(self, name: str, table: pd.DataFrame) -> None:
+        write_bytes(self._file(name), table.to_csv(index=False).encode())
+
+    def write_synthetic(self, table: Table) -> None:
+        table.write_csv(self._file(SYNTHETIC))
+
+    def finish(self, noisy_rows: int, architecture: Architecture | None, page: Page | None) -> None:
+        """The manifest comes last: its presence says that the run is whole."""
         manifest = {
             "format_version": FORMAT_VERSION,
             "dpgen_version": VERSION,
             "noisy_rows": noisy_rows,
             "networks": asdict(architecture) if architecture and self._steps else None,
             "checkpoints": self._steps,
-            "holdout": self._holdout,
+            "holdout": self.holdout,
         }
-        write_json(self.path / MANIFEST, manifest)
-
-    def write_table(self, name: str, table: pd.DataFrame) -> None:
-        write_bytes(self.path / name, table.to_csv(index=False).encode())
-
-    def write_synthetic(self, table: Table) -> None:
-        table.write_csv(self.path / SYNTHETIC)
+        if page:
+            try:
+                content = page(_stored_run(self.path, manifest))
+            except Exception as error:  # The budget is spent, so a page may not fail the run.
+                log.warning(f"{REPORT} could not be made: {error!r}")
+            else:
+                write_bytes(self._file(REPORT), content)
+        hashes = {f.relative_to(self.path).as_posix(): sha256(f) for f in sorted(self._written)}
+        write_json(self.path / MANIFEST, manifest | {"sha256": hashes})
 
 
 @dataclass(frozen=True)
@@ -119,6 +157,14 @@ class StoredRun:
             raise InputError(f"{self.path} is a laplace run: it has no rows but {SYNTHETIC}.")
         return self.mixture.sample(rows, rng)
 
+    def measurements(self) -> list[Measurement]:
+        """Each column's noisy counts, and then every marginal in the order of its measuring."""
+        if self.mixture is None:
+            return []
+        with reading(self.path / MEASUREMENTS):
+            arrays = safetensors.numpy.load_file(self.path / MEASUREMENTS)
+            return _measurements.from_arrays(arrays, self.mixture.coding.sizes)
+
     def checkpoint(self, step: int) -> Checkpoint:
         if step not in self.steps or self.architecture is None:
             raise InputError(f"{self.path} has no checkpoint for step {step}.")
@@ -126,20 +172,33 @@ class StoredRun:
             return Checkpoint.load(self.path / CHECKPOINTS, step, self.architecture)
 
 
+def read_privacy(run: Path) -> dict[str, Any]:
+    with reading(run / PRIVACY):
+        privacy = json.loads((run / PRIVACY).read_bytes())
+        return {key: privacy[key] for key in _CLAIM} | privacy
+
+
+def read_manifest(run: Path) -> dict[str, Any]:
+    if not (run / MANIFEST).is_file():
+        raise InputError(f"{run} is not a finished run: it has no {MANIFEST}.")
+    with reading(run / MANIFEST):
+        manifest = json.loads((run / MANIFEST).read_bytes())
+        check_version(run, manifest["format_version"], FORMAT_VERSION)
+        return manifest
+
+
 def read_run(path: Path) -> StoredRun:
-    if not (path / MANIFEST).is_file():
-        raise InputError(f"{path} is not a finished run: it has no {MANIFEST}.")
+    return _stored_run(path, read_manifest(path))
+
+
+def _stored_run(path: Path, manifest: Mapping[str, Any]) -> StoredRun:
     with reading(path / MANIFEST):
-        manifest = json.loads((path / MANIFEST).read_bytes())
-        check_version(path, manifest["format_version"], FORMAT_VERSION)
         networks = manifest["networks"]
         architecture = networks and Architecture(**networks | {"sizes": tuple(networks["sizes"])})
         noisy_rows, steps = int(manifest["noisy_rows"]), tuple(map(int, manifest["checkpoints"]))
-    with reading(path / PRIVACY):
-        privacy = dict(json.loads((path / PRIVACY).read_bytes()))
-        has_mixture = privacy["order"] is not None
+    privacy = read_privacy(path)
     schema = load_schema(path / SCHEMA)
-    mixture = _read_mixture(path / MIXTURE, schema) if has_mixture else None
+    mixture = _read_mixture(path / MIXTURE, schema) if privacy["order"] else None
     holdout = manifest.get("holdout")
     return StoredRun(path, privacy, noisy_rows, schema, mixture, architecture, steps, holdout)
 

@@ -24,9 +24,9 @@ from dpgen.tables._schema import Category, Schema
 MOST_QUERIES = 5_000_000
 
 
-def check_sizes(config: Config, schema: Schema) -> None:
-    """Refuse what will not fit, from the most codes that each column can get."""
-    sizes = [
+def most_codes(schema: Schema) -> list[int]:
+    """The most that each column can get, whatever its bins."""
+    return [
         column.nullable
         + (
             len(column.values)
@@ -35,6 +35,11 @@ def check_sizes(config: Config, schema: Schema) -> None:
         )
         for column in schema.columns.values()
     ]
+
+
+def check_sizes(config: Config, schema: Schema) -> None:
+    """Refuse what will not fit."""
+    sizes = most_codes(schema)
     if config.method == "mwem" and (cells := math.prod(sizes)) > _mwem.MOST_DOMAIN_CELLS:
         size = f"{cells:,}" if cells < 10**15 else f"about 10^{math.log10(cells):.0f}"
         raise OptionError(

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from dpgen._device import chosen_device
 from dpgen._errors import OptionError
-from dpgen._files import check_unused, make_folder
+from dpgen._files import check_unused
+from dpgen.privacy._table_ledger import TableLedger
 from dpgen.queries._stated_workload import Workload
 from dpgen.release._config import BudgetConfig, Config
 from dpgen.release._folder import enclosing_run, holdout_path
 from dpgen.release._methods import METHODS
 from dpgen.release._query_methods import check_sizes
+from dpgen.release._recovery import Recovery
 from dpgen.tables._dialect import Dialect
 from dpgen.tables._schema import Category, Schema
 from dpgen.tables._table import Table, TableSource
@@ -31,6 +33,9 @@ class Request:
     public: Table | None = None
     insecure_noise_seed: int | None = None
     non_private: bool = False
+    resume: bool = False
+    resumable: bool = True  # False for a run that is thrown away, which need not wait for the disk
+    ledger: TableLedger | None = None
 
 
 def settled_config(request: Request) -> Config:
@@ -38,7 +43,6 @@ def settled_config(request: Request) -> Config:
     config = request.config
     if config.epsilon is None and not request.non_private:
         raise OptionError("epsilon", "is required.")
-    check_unused(request.out)
     _check_method(request)
     if config.method == "laplace":
         return config
@@ -59,8 +63,8 @@ def settled_config(request: Request) -> Config:
     check_sizes(config, request.schema)
     if config.gan.conditional:
         _check_conditional(config, request.schema)
-    if config.holdout:
-        _check_holdout(holdout_path(request.out), request.schema)
+    if config.holdout and request.schema.positive is None:
+        raise OptionError("holdout", "scoring needs a schema with a 'target' and its 'positive'.")
     return config
 
 
@@ -71,6 +75,8 @@ def _check_method(request: Request) -> None:
         raise OptionError("public", "pmw-pub needs a public table.")
     if request.public is not None and not (has_gan or method == "pmw-pub"):
         raise OptionError("public", f"is for pmw-pub and the GAN methods, and not {method}.")
+    if request.ledger and (request.non_private or method == "laplace"):
+        raise OptionError("ledger", "cannot add up a run with another guarantee, or with none.")
     if request.non_private:
         if not has_gan:
             raise OptionError("non_private", f"is for the GAN methods, and not {method}.")
@@ -92,11 +98,22 @@ def _check_conditional(config: Config, schema: Schema) -> None:
         raise OptionError("config", "gan.conditional is for DP-SGD, and not for PATE.")
 
 
-def _check_holdout(path: Path, schema: Schema) -> None:
-    if schema.positive is None:
-        raise OptionError("holdout", "scoring needs a schema with a 'target' and its 'positive'.")
-    if path.exists():
-        raise OptionError("out", f"{path} already exists and is never overwritten. Name another.")
-    if run := enclosing_run(path):
-        raise OptionError("out", f"the held-out rows would land in {run}, which may be published.")
-    make_folder(path.parent)
+def check_output(request: Request) -> None:
+    """For a new run. What it keeps beside its folder is private."""
+    out, holdout = request.out, holdout_path(request.out)
+    if (recovery := Recovery(out)).exists:
+        raise OptionError(
+            "out", f"{recovery.path} is an unfinished run's. Add --resume, or name another folder."
+        )
+    check_unused(out)
+    if request.config.holdout and holdout.exists():
+        raise OptionError(
+            "out", f"{holdout} already exists and is never overwritten. Name another."
+        )
+    if run := enclosing_run(holdout):
+        raise OptionError("out", f"private files would land in {run}, which may be published.")
+    if request.ledger:
+        path = request.ledger.ledger.resolve()
+        if path.is_relative_to(out.resolve()) or path.is_relative_to(recovery.path):
+            raise OptionError("ledger", "must lie outside the run's folders, as it outlasts them.")
+        request.ledger.with_run("", out, request.config.epsilon or 0, request.config.delta)

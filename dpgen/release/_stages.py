@@ -35,6 +35,10 @@ REJECTION_STEPS = 50
 POOL_ROWS = (100_000, 500_000)
 
 
+def pool_rows(config: Config, noisy_rows: int) -> int:
+    return config.boosting.pool_rows or int(np.clip(4 * noisy_rows, *POOL_ROWS))
+
+
 @dataclass(frozen=True)
 class Budget:
     ledger: Ledger
@@ -77,8 +81,7 @@ class Stages:
 
     @property
     def pool_rows(self) -> int:
-        default = int(np.clip(4 * self.columns.noisy_rows, *POOL_ROWS))
-        return self.config.boosting.pool_rows or default
+        return pool_rows(self.config, self.columns.noisy_rows)
 
     def independent_pool(self) -> Pool:
         blocks = [shares[None] for shares in self.columns.shares]

@@ -1,32 +1,30 @@
-"""One run, from the private table to the run folder."""
+"""One run, from the private table to the run folder, so that no stop loses what was spent."""
 
+import hashlib
 import logging
-import math
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import Any, Protocol
 
-import numpy as np
-import torch
-
+from dpgen._errors import OptionError
+from dpgen._files import reading
 from dpgen._progress import Progress, Watcher
+from dpgen._version import VERSION
 from dpgen.privacy._curator import Curator
+from dpgen.privacy._journal import Journal
 from dpgen.privacy._laplace import perturbed_rows, rows_statement
 from dpgen.privacy._ledger import Ledger
 from dpgen.privacy._noiseless import NoiselessCurator
 from dpgen.privacy._table import PrivateTable
-from dpgen.queries._columns import measure_columns
-from dpgen.release._config import MAX_ROWS, Config
-from dpgen.release._folder import RunWriter, holdout_path
-from dpgen.release._methods import METHODS
-from dpgen.release._mixture import Mixture
-from dpgen.release._request import Request, settled_config
-from dpgen.release._stages import Budget, Stages
-from dpgen.tables._table import Table
+from dpgen.release._config import Config, load_config
+from dpgen.release._folder import CONFIG, MANIFEST, PRIVACY, Page, RunWriter, holdout_path
+from dpgen.release._recovery import Recovery, State
+from dpgen.release._request import Request, check_output, settled_config
+from dpgen.release._spending import spend
+from dpgen.release._stages import Budget
 
 log = logging.getLogger(__name__)
-
-# Under this many rows for each sd of noise on a column's counts, little but noise comes out.
-SWAMPED_SIGNAL = 10
 
 
 class Watching(Protocol):
@@ -35,30 +33,139 @@ class Watching(Protocol):
     def __call__(self, config: Config, /) -> AbstractContextManager[Watcher]: ...
 
 
-def run_training(request: Request, watching: Watching) -> None:
-    config, seed = settled_config(request), request.insecure_noise_seed
-    if config.method == "laplace":
-        _release_rows(request, watching)
+def run_training(request: Request, watching: Watching, page: Page | None = None) -> None:
+    recovery = Recovery(request.out)
+    if request.resume:
+        _resume(request, recovery, watching, page)
         return
+    config, seed = settled_config(request), request.insecure_noise_seed
+    check_output(request)
+    if config.method == "laplace":
+        _release_rows(request, watching, page)
+        return
+    state = State()
     if request.non_private:
         curator: Curator = NoiselessCurator(seed)
     else:
-        curator = Curator(Ledger(config.epsilon or 0, config.delta), seed)
+        curator = Curator(Ledger(config.epsilon or 0, config.delta), seed, state.split_key)
     table = PrivateTable.read(request.data, request.schema, request.dialect, curator)
-    # Written first so that no output lacks its claim, and last so that a failed run is on record.
+    if request.non_private or not request.resumable:
+        _train(request, config, table, curator, state, None, watching, page)
+        return
+    state.inputs = _inputs(request, config, table)
+    with recovery.locked():
+        check_output(request)  # another run may have come and gone during the reading
+        _book(request, state)
+        recovery.write(state)
+        _train(request, config, table, curator, state, recovery, watching, page)
+
+
+def _resume(request: Request, recovery: Recovery, watching: Watching, page: Page | None) -> None:
+    with ExitStack() as stack:
+        if recovery.path.exists():
+            stack.enter_context(recovery.locked())
+        if (request.out / MANIFEST).exists():
+            began = _entries(load_config(request.out / CONFIG, {}))
+            State(inputs=began).check_same(_entries(_config_as_begun(request, began)))
+            recovery.remove()
+            log.warning(f"{request.out} was finished already, so nothing more was spent.")
+            return
+        state = recovery.read()
+        config, claim = _config_as_begun(request, state.inputs), recovery.claim()
+        state.check_same(_entries(config))
+        with reading(request.out / PRIVACY):
+            ledger = Ledger.resumed(claim) if claim else Ledger(config.epsilon or 0, config.delta)
+        if (ledger.epsilon, ledger.delta) != (config.epsilon, config.delta):
+            raise OptionError("resume", f"{request.out / PRIVACY} is not this run's.")
+        curator = Curator(ledger, request.insecure_noise_seed, state.split_key)
+        table = PrivateTable.read(request.data, request.schema, request.dialect, curator)
+        state.check_same(_inputs(request, config, table))
+        _book(request, state)
+        _train(request, config, table, curator, state, recovery, watching, page)
+
+
+def _config_as_begun(request: Request, began: dict[str, Any]) -> Config:
+    """A seed that was left to chance is the one that the run drew."""
+    seed = began.get("seed") if request.config.seed is None else request.config.seed
+    return settled_config(replace(request, config=request.config.model_copy(update={"seed": seed})))
+
+
+def _entries(config: Config) -> dict[str, Any]:
+    return config.model_dump(mode="json")
+
+
+def _inputs(request: Request, config: Config, table: PrivateTable) -> dict[str, Any]:
+    public = request.public and hashlib.sha256(request.public.values.tobytes()).hexdigest()
+    return _entries(config) | {
+        "dpgen's version": VERSION,
+        "insecure_noise_seed": request.insecure_noise_seed,
+        "the schema": repr(request.schema),
+        "the public table": public,
+        "the table": table.fingerprint(),
+    }
+
+
+def _book(request: Request, state: State) -> None:
+    if request.ledger:
+        config = request.config
+        request.ledger.book(state.name, request.out, config.epsilon or 0, config.delta)
+
+
+def _train(
+    request: Request,
+    config: Config,
+    table: PrivateTable,
+    curator: Curator,
+    state: State,
+    recovery: Recovery | None,
+    watching: Watching,
+    page: Page | None,
+) -> None:
+    def record() -> None:
+        folder.write_privacy(curator.statement())
+
+    if recovery:
+        curator.journal = Journal(recovery.path, curator.ledger, record)
     folder = _open_folder(request, config, curator.statement())
     if config.holdout:
-        table.hold_out(config.holdout, holdout_path(request.out), folder.name_holdout())
-    try:
-        with watching(config) as watch:
-            shares = config.budget.model_dump(exclude_none=True)
-            _spend(table, request.public, config, Budget(curator.ledger, shares, watch), folder)
-    finally:
+        folder.holdout = state.name
+        table.hold_out(config.holdout, holdout_path(request.out), state.name)
+    with watching(config) as watch:
+        budget = Budget(curator.ledger, config.budget.model_dump(exclude_none=True), watch)
+        with _on_record(curator, folder):
+            made = spend(table, request.public, config, budget, folder)
+        folder.finish(*made, page)
+        if recovery:
+            recovery.remove()
+
+
+@contextmanager
+def _on_record(curator: Curator, folder: RunWriter) -> Iterator[None]:
+    """Replace what was reserved by what was spent. If the disk is full, the larger figure stays."""
+
+    def settle() -> None:
+        curator.ledger.reserved_to = 0
+        if curator.journal:
+            curator.journal.save()
         folder.write_privacy(curator.statement())
+
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            settle()
+        if curator.journal:
+            log.warning(
+                f"The run stopped with {curator.ledger.spent / curator.ledger.rho:.0%} of its "
+                "budget spent. Repeat the command with --resume to go on within the same epsilon."
+            )
+        raise
+    settle()
 
 
 def _open_folder(request: Request, config: Config, claim: dict[str, Any]) -> RunWriter:
-    folder = RunWriter(request.out, request.schema)
+    """The claim comes before any output, so that none lacks it."""
+    folder = RunWriter(request.out, request.schema, request.resume)
     folder.write_config(config)
     folder.write_privacy(claim)
     if not claim["private"]:
@@ -67,49 +174,14 @@ def _open_folder(request: Request, config: Config, claim: dict[str, Any]) -> Run
     return folder
 
 
-def _release_rows(request: Request, watching: Watching) -> None:
+def _release_rows(request: Request, watching: Watching, page: Page | None) -> None:
     """The laplace method, which has no stages and no mixture."""
     config, seed = request.config, request.insecure_noise_seed
     assert config.epsilon is not None
-    rows = perturbed_rows(request.data, request.schema, request.dialect, config.epsilon, seed)
+    draw = perturbed_rows(request.data, request.schema, request.dialect, config.epsilon, seed)
     folder = _open_folder(request, config, rows_statement(config.epsilon, seed))
     log.warning("laplace protects against replacing a row, and publishes the exact row count.")
     with watching(config) as watch:
-        folder.write_synthetic(rows)
-        folder.write_manifest(len(rows), None)
+        folder.write_synthetic(rows := draw())
+        folder.finish(len(rows), None, page)
         watch(Progress("rows", 1, 1, config.epsilon))
-
-
-def _spend(
-    table: PrivateTable, public: Table | None, config: Config, budget: Budget, folder: RunWriter
-) -> None:
-    rng = np.random.default_rng(config.seed)
-    allowance, report = budget.stage("count")
-    noisy_rows = table.count(allowance)
-    report(1, 1, noisy_rows=noisy_rows)
-    _warn_of_weak_settings(noisy_rows, len(table.schema.columns), budget.ledger)
-
-    columns, codes = measure_columns(table, noisy_rows, *budget.stage("columns"))
-    outputs = folder.write_checkpoint, folder.write_table
-    public_codes = None if public is None else columns.coding.encode(public)
-    device = torch.device(config.device)
-    stages = Stages(config, budget, columns, codes, device, rng, *outputs, public_codes)
-    rows = METHODS[config.method].build(stages)
-
-    mixture = Mixture(columns.coding, rows.codes, rows.weights)
-    folder.write_mixture(mixture)
-    folder.write_manifest(noisy_rows, stages.architecture)
-    folder.write_synthetic(mixture.sample(config.rows or min(noisy_rows, MAX_ROWS), rng))
-
-
-def _warn_of_weak_settings(noisy_rows: int, columns: int, ledger: Ledger) -> None:
-    if ledger.delta * noisy_rows > 0.1:
-        log.warning(
-            f"delta {ledger.delta:g} is large for about {noisy_rows:,} rows. A usual choice is "
-            f"under {0.1 / noisy_rows:.1e}; set it with --delta."
-        )
-    if noisy_rows * math.sqrt(2 * ledger.rho / columns) < SWAMPED_SIGNAL:
-        log.warning(
-            f"Noise will swamp about {noisy_rows:,} rows of {columns} columns at epsilon "
-            f"{ledger.epsilon:g}. Use more rows, fewer columns or a larger epsilon."
-        )

@@ -34,7 +34,7 @@ def test_a_fully_spent_ledger_is_within_its_claim_by_dp_accounting(epsilon):
 )
 def test_the_cost_of_a_dp_sgd_step_agrees_with_opacus(noise, rate, order):
     expected = compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=float(order))
-    assert order * SubsampledGaussian(noise, rate).rho(order) == pytest.approx(expected, rel=1e-6)
+    assert order * SubsampledGaussian(noise, rate).cost(order) == pytest.approx(expected, rel=1e-6)
 
 
 def test_a_refused_charge_books_nothing():

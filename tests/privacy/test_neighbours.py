@@ -31,7 +31,7 @@ class Replay(Curator):
         self.record.append((kind, true_input, bound, output))
         return output
 
-    def counts(self, counts, allowance):
+    def counts(self, counts, allowance, about=""):
         return self._frozen("counts", counts, 1, super().counts(counts, allowance))
 
     def choose(self, scores, spread, allowance):
@@ -76,7 +76,7 @@ VARIANTS = [
 def test_one_odd_row_shows_only_through_the_mechanisms(method, gan, train, monkeypatch):
     gates = []
 
-    def replay(ledger, _seed):
+    def replay(ledger, *_secrets):
         gates.append(Replay(ledger, *gates))
         return gates[-1]
 
