@@ -13,7 +13,7 @@ def declare(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--synthetic", required=True, metavar="CSV|RUN", help="the synthetic table, or its run")
     add("--schema", metavar="YAML", help="required with a CSV; its run folder has it")
-    add("--config", metavar="YAML", help="for its workload (default: the run's, or 64 triples)")
+    add("--config", metavar="YAML", help="for its workload and epsilon (default: the run's)")
     add("--data", required=True, metavar="CSV", help="the real training rows")
     add("--test", metavar="CSV", help="real rows that training did not see")
     _flags.results(parser)
@@ -22,10 +22,22 @@ def declare(parser: ArgumentParser) -> None:
 
 def run(**options: Any) -> None:
     result = dpgen.utility(**options)
-    for ways, errors in result.marginals.groupby("ways")["error"]:
-        print(f"{ways}-way marginal error: mean {errors.mean():.4f}, worst {errors.max():.4f}")
+    for ways, rows in result.marginals.groupby("ways"):
+        print(
+            f"{ways}-way marginal error: mean {rows['error'].mean():.4f}, worst "
+            f"{rows['error'].max():.4f} (independent: mean {rows['independent_error'].mean():.4f})"
+        )
     for name, value in result.overall.items():
-        print(f"{name}: {'unknown' if value is None else format(value, '.4g')}")
+        if not name.startswith("independent_"):
+            floor = result.overall[f"independent_{name}"]
+            print(f"{name}: {_figure(value)} (independent: {_figure(floor)})")
     if result.prediction is not None:
         print(result.prediction.to_string(index=False, float_format="{:.4f}".format))
-    print(f"Wrote the scores to {options['out']}. They are not private.")
+    print(
+        f"Wrote utility.html and its tables to {options['out']}. They are not private, and "
+        "review.xlsx holds real rows."
+    )
+
+
+def _figure(value: float | None) -> str:
+    return "unknown" if value is None else f"{value:.4g}"

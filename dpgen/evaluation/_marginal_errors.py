@@ -6,7 +6,8 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from dpgen._types import Ints
+from dpgen._types import Floats, Ints
+from dpgen.tables._coding import Bins, Coding
 from dpgen.tables._schema import Category
 from dpgen.tables._table import Table
 
@@ -14,7 +15,7 @@ MOST_MARGINALS = 2_000
 DECILES = np.arange(1, 10) / 10
 
 
-def marginal_errors(synthetic: Table, real: Table) -> pd.DataFrame:
+def marginal_errors(synthetic: Table, real: Table, most_ways: int = 3) -> pd.DataFrame:
     """A row for each set of up to three columns; for a wide table, a fixed sample of the sets."""
     names = list(real.schema.columns)
     cells = {name: decile_cells(name, synthetic, real) for name in names}
@@ -22,7 +23,7 @@ def marginal_errors(synthetic: Table, real: Table) -> pd.DataFrame:
     signed_shares = np.repeat([1 / len(synthetic), -1 / len(real)], [len(synthetic), len(real)])
     rng = np.random.default_rng(0)
     rows = []
-    for ways in (1, 2, 3):
+    for ways in range(1, most_ways + 1):
         column_sets = list(combinations(names, ways))
         for at in np.sort(rng.permutation(len(column_sets))[:MOST_MARGINALS]):
             shape = [sizes[name] for name in column_sets[at]]
@@ -37,10 +38,24 @@ def marginal_errors(synthetic: Table, real: Table) -> pd.DataFrame:
 def decile_cells(name: str, synthetic: Table, real: Table) -> Ints:
     """Both tables' cells. Numbers are cut at the real deciles, and missing is a cell."""
     values = np.r_[synthetic.column(name), real.column(name)]
-    known = real.column(name)[~np.isnan(real.column(name))]
     if isinstance(real.schema.columns[name], Category):
         cells = values
     else:
-        cuts = np.quantile(known, DECILES, method="lower") if len(known) else known
-        cells = np.searchsorted(np.unique(cuts), values)
+        cells = np.searchsorted(_deciles(real.column(name)), values)
     return np.where(np.isnan(values), 0, cells + 1).astype(int)
+
+
+def decile_coding(real: Table) -> Coding:
+    """The same cells, at the schema's decimals, as codes that have labels."""
+    bins = {}
+    for name, column in real.schema.columns.items():
+        if not isinstance(column, Category):
+            ends = np.r_[column.to_ticks(_deciles(real.column(name))), column.last_tick]
+            edges = np.unique(np.r_[column.first_tick, ends + 1])
+            bins[name] = Bins(edges, np.ones(len(edges) - 1), np.arange(len(edges)))
+    return Coding(real.schema, bins)
+
+
+def _deciles(values: Floats) -> Floats:
+    known = values[~np.isnan(values)]
+    return np.unique(np.quantile(known, DECILES, method="lower")) if len(known) else known

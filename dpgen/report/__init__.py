@@ -1,1 +1,1 @@
-"""Internal. Plots, and tracking in Weights & Biases."""
+"""Internal. Pages, plots, and tracking in Weights & Biases."""

@@ -1,0 +1,101 @@
+"""Everything that the keeper's check finds: a release, and the floor, against the real rows."""
+
+import logging
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dpgen.evaluation._coefficients import compared_coefficients
+from dpgen.evaluation._marginal_errors import decile_coding, marginal_errors
+from dpgen.evaluation._matches import exact_matches
+from dpgen.evaluation._prediction import prediction_scores, regression_scores
+from dpgen.evaluation._propensity import pmse_ratio
+from dpgen.evaluation._subgroups import subgroup_errors
+from dpgen.evaluation._workload_errors import workload_errors
+from dpgen.queries._stated_workload import Workload
+from dpgen.tables._coding import Coding
+from dpgen.tables._features import MAX_TERMS, with_outcome
+from dpgen.tables._schema import Category, Number, Schema
+from dpgen.tables._table import Table
+
+log = logging.getLogger(__name__)
+
+MOST_REGRESSIONS = 30
+
+
+@dataclass(frozen=True)
+class Tables:
+    real: Table
+    synthetic: Table
+    independent: Table
+    test: Table | None
+
+    @property
+    def made(self) -> dict[str, Table]:
+        return {"synthetic": self.synthetic, "independent": self.independent}
+
+
+@dataclass(frozen=True, eq=False)
+class Utility:
+    """The content of the CSV files with these names, and of overall.json."""
+
+    marginals: pd.DataFrame
+    prediction: pd.DataFrame | None
+    regressions: pd.DataFrame
+    overall: dict[str, float | None]
+    subgroups: pd.DataFrame
+    effects: pd.DataFrame | None
+    matches: pd.DataFrame
+
+
+def assess(tables: Tables, workload: Workload, coding: Coding | None) -> Utility:
+    """`coding` gives the workload's cells, where the rows come from a run."""
+    real, made, schema = tables.real, tables.made, tables.real.schema
+    marginals = marginal_errors(tables.synthetic, real)
+    marginals["independent_error"] = marginal_errors(tables.independent, real)["error"]
+
+    overall: dict[str, float | None] = {}
+    for prefix, table in {"": tables.synthetic, "independent_": tables.independent}.items():
+        scores = workload_errors(table, real, workload, coding)
+        scores["pmse_ratio"] = pmse_ratio(table, real)
+        overall |= {prefix + name: None if math.isnan(x) else x for name, x in scores.items()}
+
+    small = _has_few_terms(schema)
+    scored, sources = real, made
+    if tables.test is None:
+        log.warning("With no test rows, models are scored on the training rows, which flatters.")
+    else:
+        scored, sources = tables.test, made | {"real": real}
+    prediction = effects = None
+    if small and schema.positive is not None:
+        known = _with_outcomes(tables)
+        test = known["real"] if tables.test is None else with_outcome(tables.test, "test")
+        prediction = prediction_scores({r: known[r] for r in sources if r in known}, test)
+        effects = compared_coefficients(known)
+    numeric = [name for name, column in schema.columns.items() if isinstance(column, Number)]
+    regressions = regression_scores(sources, scored, numeric[:MOST_REGRESSIONS] if small else [])
+
+    subgroups = subgroup_errors({"real": real, **made}, decile_coding(real))
+    matches = exact_matches(made, real, tables.test)
+    return Utility(marginals, prediction, regressions, overall, subgroups, effects, matches)
+
+
+def _with_outcomes(tables: Tables) -> dict[str, Table]:
+    """The floor is not the user's table, so it loses its rows without an outcome in silence."""
+    floor = tables.independent
+    target, _ = floor.schema.outcome()
+    floor = floor.take(~np.isnan(floor.column(target)))
+    return {
+        "real": with_outcome(tables.real, "real"),
+        "synthetic": with_outcome(tables.synthetic, "synthetic"),
+    } | ({"independent": floor} if len(floor) else {})
+
+
+def _has_few_terms(schema: Schema) -> bool:
+    columns = schema.columns.values()
+    terms = sum(c.nullable + (len(c.values) - 1 if isinstance(c, Category) else 1) for c in columns)
+    if terms > MAX_TERMS:
+        log.warning(f"No models are fitted, as the schema gives over {MAX_TERMS:,} terms.")
+    return terms <= MAX_TERMS

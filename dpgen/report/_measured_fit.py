@@ -1,0 +1,87 @@
+"""How a run's mixture fits its noisy measurements, and which pairs of columns those cover."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+
+from dpgen._types import Floats
+from dpgen.release._folder import StoredRun
+from dpgen.tables._marginal import CodedRows, Marginal
+
+SDS_95 = 1.96
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A measurement beside the mixture's answer to it, all as shares of the noisy count."""
+
+    marginal: Marginal
+    synthetic: Floats
+    measured: Floats
+    sd: float
+
+    @cached_property
+    def columns(self) -> list[int]:
+        return [axis.column for axis in self.marginal.axes]
+
+    @property
+    def margin(self) -> float:
+        return SDS_95 * self.sd
+
+    @cached_property
+    def gap(self) -> float:
+        """Half the L1 distance: for two distributions, the share of rows that would have to move."""
+        return float(np.abs(self.synthetic - self.measured).sum() / 2)
+
+    @property
+    def noise(self) -> float:
+        """The gap that the real table itself would be expected to show."""
+        return self.noise_on(self.marginal.size)
+
+    def noise_on(self, cells: int) -> float:
+        """The same, once the counts are summed into fewer cells."""
+        return self.sd * math.sqrt(cells * self.marginal.size / (2 * math.pi))
+
+    @cached_property
+    def within(self) -> int:
+        """The cells whose synthetic share is inside the error bar."""
+        return int(np.sum(np.abs(self.synthetic - self.measured) <= self.margin))
+
+
+def measured_fits(run: StoredRun) -> list[Fit]:
+    """Each column's, and then every marginal's in the order of its measuring."""
+    if run.mixture is None:
+        return []
+    rows = CodedRows(np.asfortranarray(run.mixture.codes))
+    weights = run.mixture.weights / run.mixture.weights.sum()
+    # A baseline without noise stores a nominal sd, which sets its defaults.
+    sd_scale = 0 if run.privacy["epsilon"] is None else 1 / run.noisy_rows
+    return [
+        Fit(
+            m.marginal, rows.counts(m.marginal, weights), m.counts / run.noisy_rows, m.sd * sd_scale
+        )
+        for m in run.measurements()
+    ]
+
+
+def pair_doubts(fits: Sequence[Fit]) -> dict[tuple[int, int], float]:
+    """For each measured pair, both ways round: the noise or the gap on it, whichever is larger.
+
+    A pair takes its best measurement. A parity is two counts, which do not give a pair's table.
+    """
+    doubts: dict[tuple[int, int], float] = {}
+    for fit in fits:
+        if fit.marginal.parity:
+            continue
+        shape = fit.marginal.shape
+        errors = (fit.synthetic - fit.measured).reshape(shape)
+        for one, other in combinations(np.flatnonzero(np.array(shape) > 1), 2):
+            on_pair = np.einsum(errors, range(len(shape)), [one, other])
+            doubt = max(fit.noise_on(on_pair.size), np.abs(on_pair).sum() / 2)
+            a, b = fit.columns[one], fit.columns[other]
+            doubts[a, b] = doubts[b, a] = min(doubt, doubts.get((a, b), math.inf))
+    return doubts

@@ -1,0 +1,144 @@
+"""The keeper's own page. It shows real rows' figures without noise, and is not private."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binom
+
+from dpgen.evaluation._assessment import Tables, Utility
+from dpgen.evaluation._marginal_errors import decile_coding, marginal_errors
+from dpgen.evaluation._subgroups import SMALL_SHARE
+from dpgen.report._charts import MOST_CHARTS, MOST_MAPPED_COLUMNS, Chart, chart
+from dpgen.report._pages import render
+
+MOST_PAIRS = 10
+MOST_GROUPS = 12
+MOST_TERMS = 30
+BANDS = {"1 to 9": 1, "10 to 29": 10, "30 to 99": 30, "100 to 299": 100, "300 or more": 300}
+MADE = ("synthetic", "independent")
+
+
+def utility_page(found: Utility, tables: Tables, epsilon: float | None, reviewed: int) -> bytes:
+    """`epsilon` is the floor's, and `reviewed` the number of rows in the sheet."""
+    marginals, names = found.marginals, list(tables.real.schema.columns)
+    columns = marginals[marginals["ways"] == 1].set_index("columns")
+    pairs = marginals[marginals["ways"] == 2]
+    means = marginals.groupby("ways")[["error", "independent_error"]].mean()
+    return render(
+        "utility.html",
+        schema=tables.real.schema,
+        sizes={role: table and len(table) for role, table in vars(tables).items()},
+        epsilon=epsilon,
+        means=means.to_dict("index"),
+        overall=found.overall,
+        column_charts=_column_charts(tables, _worst(columns, names, MOST_CHARTS), columns),
+        pair_maps=_pair_maps(tables, _worst(columns, names, MOST_MAPPED_COLUMNS)),
+        worst_pairs=pairs.nlargest(MOST_PAIRS, "error").to_dict("records"),
+        small_share=SMALL_SHARE,
+        bands=_bands(found.subgroups),
+        groups=_worst_groups(found.subgroups),
+        prediction=_side_by_side(found.prediction, "model", ["auroc", "log_score"]),
+        regressions=_side_by_side(found.regressions, "column", ["rmse"]),
+        effects=_effects(found.effects),
+        matches=found.matches.set_index("rows").to_dict("index"),
+        reviewed=reviewed,
+        by_guessing=binom.interval(0.95, reviewed, 0.5),
+    )
+
+
+def _worst(columns: pd.DataFrame, names: Sequence[str], most: int) -> list[str]:
+    """The columns with the largest errors, in the schema's order."""
+    kept = set(columns.nlargest(most, "error").index)
+    return [name for name in names if name in kept]
+
+
+def _column_charts(tables: Tables, names: Sequence[str], errors: pd.DataFrame) -> list[Chart]:
+    schema = tables.real.schema.only(names)
+    real, made = tables.real.narrowed(schema), tables.synthetic.narrowed(schema)
+    coding = decile_coding(real)
+    codes, charts = [coding.encode(table) for table in (made, real)], []
+    for at, (name, labels) in enumerate(zip(names, coding.labels, strict=True)):
+        synthetic, true = (np.bincount(c[:, at], minlength=len(labels)) / len(c) for c in codes)
+        error, floor = errors.loc[name, ["error", "independent_error"]]
+        note = f"error {error:.1%}, floor {floor:.1%}"
+        charts.append(chart(name, labels, synthetic, true, note=note))
+    return charts
+
+
+def _pair_maps(tables: Tables, names: Sequence[str]) -> dict[str, Any] | None:
+    """For each table, the error of each column with every earlier one."""
+    if len(names) < 2:
+        return None
+    schema, maps = tables.real.schema.only(names), {}
+    for role, table in tables.made.items():
+        errors = marginal_errors(table.narrowed(schema), tables.real.narrowed(schema), most_ways=2)
+        square = np.zeros((len(names), len(names)))
+        square[np.triu_indices(len(names), 1)] = errors.loc[errors["ways"] == 2, "error"]
+        maps[role] = square.T
+    # A few strong links would leave every other cell of both maps blank.
+    top = max(np.quantile(square[np.tril_indices(len(names), -1)], 0.95) for square in maps.values())
+    return {"names": names, "errors": maps, "top": max(top, 0.01)}
+
+
+def _bands(groups: pd.DataFrame) -> list[dict[str, Any]]:
+    """The median errors of the groups of each size."""
+    bands = np.digitize(groups["real_rows"].astype(int), list(BANDS.values())) - 1
+    lines = []
+    for at, name in enumerate(BANDS):
+        if len(band := groups[bands == at]):
+            line: dict[str, Any] = {"name": name, "groups": len(band)}
+            for role in MADE:
+                rates = (band[f"{role}_rate"] - band["real_rate"]).abs().dropna()
+                line[role] = {
+                    "size": (band[f"{role}_rows"] / band["real_rows"] - 1).abs().median(),
+                    "lost": (band[f"{role}_rows"] == 0).mean(),
+                    "rate": rates.median() if len(rates) else np.nan,
+                }
+            lines.append(line)
+    return lines
+
+
+def _worst_groups(groups: pd.DataFrame) -> list[dict[Any, Any]]:
+    """By the error in size over a count's own spread, or the very smallest would fill the list."""
+    made, real = groups["synthetic_rows"].astype(float), groups["real_rows"].astype(float)
+    worst = ((made - real).abs() / np.sqrt(made + real)).nlargest(MOST_GROUPS)
+    return groups.loc[worst.index].to_dict("records")
+
+
+def _side_by_side(scores: pd.DataFrame | None, key: str, kinds: list[str]) -> dict[str, Any]:
+    """For each model or column, each score by the table that it was trained on."""
+    if scores is None:
+        return {}
+    return {
+        str(name): rows.set_index("trained_on")[kinds].to_dict()
+        for name, rows in scores.groupby(key, sort=False)
+    }
+
+
+def _effects(effects: pd.DataFrame | None) -> dict[str, Any] | None:
+    """Coefficients for one sd of a number, so that one axis serves all the terms."""
+    if effects is None or not {"real", "synthetic"} <= set(effects["trained_on"]):
+        return None
+    fits = {
+        str(role): rows[["mean", "lower", "upper"]].mul(rows["scale"], axis=0).reset_index(drop=True)
+        for role, rows in effects.groupby("trained_on")
+    }
+    real, terms = fits["real"], effects.loc[effects["trained_on"] == "real", "term"].tolist()
+    clear = real["lower"] * real["upper"] > 0
+    strength = real["mean"].abs() / (real["upper"] - real["lower"])
+    shown = sorted(strength.nlargest(MOST_TERMS).index)
+    ends = pd.concat([fits[role].loc[shown] for role in ("real", "synthetic")]).to_numpy()
+    return {
+        "terms": len(terms),
+        "clear": int(clear.sum()),
+        "same_sign": {r: int((clear & (fit["mean"] * real["mean"] > 0)).sum()) for r, fit in fits.items()},
+        "covered": {
+            role: int(real["mean"].between(fit["lower"], fit["upper"]).sum())
+            for role, fit in fits.items()
+        },
+        "lines": [(terms[at], {role: fit.loc[at].to_dict() for role, fit in fits.items()}) for at in shown],
+        "low": min(ends.min(), 0),
+        "high": max(ends.max(), 0),
+    }
