@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from dpgen._progress import Progress, Report, Watcher
+from dpgen._signals import plain_interrupts
 from dpgen._types import Floats, Ints
 from dpgen.boosting._marginal_rounds import default_rounds, marginal_rounds, refitted
 from dpgen.boosting._pool import Pool
@@ -103,7 +104,8 @@ class Stages:
                 checkpoints.append(Checkpoint.snapshot(step, *pair))
                 self.save(checkpoints[-1])
 
-        fit(gan, self.device, keep, report)
+        with plain_interrupts():
+            fit(gan, self.device, keep, report)
         return checkpoints
 
     def _gan(self, generator: Generator, discriminator: Discriminator, allowance: Allowance) -> GAN:

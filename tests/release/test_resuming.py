@@ -1,0 +1,241 @@
+import errno
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dpgen
+from dpgen import _files
+from dpgen.privacy._curator import Curator
+from dpgen.privacy._holdout import Holdout
+from dpgen.privacy._ledger import Ledger
+from dpgen.privacy._mechanisms import Exponential, Gaussian, SubsampledGaussian
+from dpgen.privacy._table import PrivateTable
+from dpgen.release._recovery import Recovery
+from tests.support import QUICK, ROOT, SCHEMA, patients, recomputed_epsilon
+
+
+class Disk:
+    """Fails every write from a chosen one on, so the files stay as a kill would leave them."""
+
+    def __init__(self, monkeypatch):
+        self.writes, self.room, sync = 0, np.inf, _files.os.fsync
+
+        def fsync(descriptor):
+            self.writes += 1
+            if self.writes > self.room:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            sync(descriptor)
+
+        monkeypatch.setattr(_files.os, "fsync", fsync)
+
+    def fills_during(self, action, room):
+        self.writes, self.room = 0, room
+        with pytest.raises((OSError, dpgen.InputError), match="No space"):
+            action()
+        self.room = np.inf
+
+
+@pytest.fixture
+def disk(monkeypatch):
+    return Disk(monkeypatch)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def run(train, out):
+    return lambda *given, **options: train(
+        *given, **{"out": out, "seed": None, "insecure_noise_seed": None} | options
+    )
+
+
+@pytest.fixture
+def drawn(monkeypatch, out):
+    """The cost of all noise that is really drawn, each time checked against the file on disk."""
+    costs, order = [], Ledger(1, 1e-5).order
+
+    def watch(kind, name):
+        method = getattr(kind, name)
+
+        def watched(self, *arguments):
+            costs.append(self.cost(order))
+            on_disk = Ledger.resumed(json.loads((out / "privacy.json").read_text()))
+            assert sum(costs) <= on_disk.spent * (1 + 1e-12)
+            return method(self, *arguments)
+
+        monkeypatch.setattr(kind, name, watched)
+
+    watch(Gaussian, "perturb")
+    watch(Exponential, "choose")
+    watch(SubsampledGaussian, "sample")
+    return costs
+
+
+def interrupt_at(monkeypatch, *questions):
+    asked, answer = [], Curator._answer
+
+    def interrupted(self, question, draw):
+        asked.append(question)
+        if len(asked) in questions:
+            raise KeyboardInterrupt
+        return answer(self, question, draw)
+
+    monkeypatch.setattr(Curator, "_answer", interrupted)
+
+
+def test_a_stop_at_any_write_resumes_within_epsilon(run, out, disk, drawn):
+    run()
+    writes = disk.writes
+    for room in np.linspace(2, writes - 2, 20).astype(int):
+        shutil.rmtree(out)
+        drawn.clear()
+        disk.fills_during(run, room)
+        assert not (out / "synthetic.csv").exists() or pd.read_csv(out / "synthetic.csv").size
+        resumed = run(resume=True)
+        assert resumed.privacy["private"]
+        assert recomputed_epsilon(resumed.privacy, [resumed.privacy["order"]]) <= 1
+        assert sum(drawn) <= Ledger(1, 1e-5).rho * (1 + 1e-6)
+        assert len(resumed.synthetic) == resumed._stored.noisy_rows
+        assert [path.name for path in out.parent.iterdir()] == ["run"]
+
+
+def test_stop_after_stop_stays_within_epsilon(run, disk, drawn, caplog):
+    disk.fills_during(run, 30)
+    for _ in range(3):
+        disk.fills_during(lambda: run(resume=True), 24)
+    privacy = run(resume=True).privacy
+    assert sum(spend["stage"] == "reserved" for spend in privacy["spends"]) == 4
+    assert 0.999 < recomputed_epsilon(privacy, [privacy["order"]]) <= 1
+    assert "The stop cost" in caplog.text
+
+
+@pytest.mark.parametrize("method", ["boosted-gan", "pategan", "mwem", "fem", "privbayes"])
+def test_an_interrupt_loses_nothing(run, out, monkeypatch, caplog, method):
+    whole = run(method=method, out=out.with_name("whole"), seed=1, insecure_noise_seed=1)
+    asked = sum(spend["count"] for spend in whole.privacy["spends"])
+    interrupt_at(monkeypatch, asked - 1)
+    handler = signal.getsignal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        run(method=method, seed=1, insecure_noise_seed=1)
+    assert "--resume" in caplog.text
+    assert signal.getsignal(signal.SIGINT) is handler
+    resumed = run(method=method, seed=1, insecure_noise_seed=1, resume=True)
+    assert resumed.privacy == whole.privacy
+    assert "differs" not in caplog.text
+    first, again = (made._stored.measurements()[0].counts for made in (whole, resumed))
+    assert (first == again).all()
+
+
+def test_a_run_that_computes_differently_pays_again(run, monkeypatch, drawn, caplog):
+    interrupt_at(monkeypatch, 12)
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    histogram = PrivateTable.histogram
+    monkeypatch.setattr(
+        PrivateTable,
+        "histogram",
+        lambda self, name, edges, allowance: histogram(self, name, edges, allowance.part(0.9)),
+    )
+    assert recomputed_epsilon(run(resume=True).privacy) <= 1
+    assert "differs" in caplog.text
+
+
+def test_the_same_rows_stay_held_out(run, out, disk, monkeypatch):
+    trained, count = [], PrivateTable.count
+
+    def watched(self, allowance):
+        trained.append(self._table.values)
+        return count(self, allowance)
+
+    monkeypatch.setattr(PrivateTable, "count", watched)
+    disk.fills_during(lambda: run(holdout=0.5), 30)
+    stored = run(holdout=0.5, resume=True)._stored
+    held = Holdout(out.with_suffix(".holdout"))
+    assert np.array_equal(*trained, equal_nan=True)
+    assert (len(trained[0]) + len(held._table), held.name) == (500, stored.holdout)
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"data": patients(500).assign(age=50)}, "the table"),
+        ({"data": patients(500)[1:]}, "the table"),
+        ({"schema": SCHEMA | {"positive": "no"}}, "the schema"),
+        ({"epsilon": 2}, "epsilon"),
+        ({"holdout": 0.1}, "holdout"),
+        ({"config": QUICK | {"marginals": {"rounds": 9}}}, "marginals"),
+        ({"insecure_noise_seed": 1}, "insecure_noise_seed"),
+    ],
+)
+def test_other_inputs_are_refused_and_cost_nothing(run, out, disk, change, named):
+    disk.fills_during(run, 20)
+    before = (out / "privacy.json").read_bytes()
+    with pytest.raises(dpgen.InputError, match=f"{named} is not as it was"):
+        run(resume=True, **change)
+    assert (out / "privacy.json").read_bytes() == before
+    assert Recovery(out).exists
+
+
+def test_what_recognises_the_table_is_not_published(run, out, disk):
+    disk.fills_during(run, 20)
+    state = Recovery(out).read()
+    assert Recovery(out).path.stat().st_mode & 0o777 == 0o700
+    published = b"".join(path.read_bytes() for path in run(resume=True).path.rglob("*.*"))
+    assert state.inputs["the table"].encode() not in published
+    assert str(state.split_key).encode() not in published
+
+
+def test_what_cannot_resume_gets_an_account(run, out, disk):
+    with pytest.raises(dpgen.InputError, match="nothing was spent"):
+        run(resume=True)
+    disk.fills_during(run, 20)
+    with pytest.raises(dpgen.InputError, match="Add --resume"):
+        run()
+    with Recovery(out).locked(), pytest.raises(dpgen.InputError, match="another run is writing"):
+        run(resume=True)
+    (out / "privacy.json").rename(out / "moved")
+    with pytest.raises(dpgen.InputError, match=r"privacy\.json is missing"):
+        run(resume=True)
+    (out / "moved").rename(out / "privacy.json")
+    Recovery(out).remove()
+    with pytest.raises(dpgen.InputError, match=r"is gone\. It has spent up to epsilon 1"):
+        run(resume=True)
+
+
+def test_laplace_is_on_record_before_its_noise(run, disk):
+    options = {"schema": {"columns": {"age": SCHEMA["columns"]["age"]}}, "method": "laplace"}
+    disk.fills_during(lambda: run(**options), 6)
+    with pytest.raises(dpgen.InputError, match=r"in one step\. It has spent up to epsilon 1"):
+        run(resume=True, **options)
+
+
+def test_a_finished_run_is_left_alone(run):
+    first = run().synthetic
+    pd.testing.assert_frame_equal(run(resume=True).synthetic, first)
+    with pytest.raises(dpgen.InputError, match="epsilon is not as it was"):
+        run(resume=True, epsilon=2)
+
+
+def test_a_killed_process_resumes(workdir):
+    flags = "--data data.csv --schema schema.yaml --epsilon 1 --method dpgan --out run --quiet"
+    (workdir / "long.yaml").write_text("{gan: {steps: 300}, boosting: {pool_rows: 1000}}")
+    command = [sys.executable, ROOT / "train.py", *flags.split(), "--config", "long.yaml"]
+    with subprocess.Popen(command) as process:
+        while process.poll() is None and not any(workdir.glob("run/checkpoints/step*")):
+            time.sleep(0.01)
+        process.kill()
+    assert not (workdir / "run/synthetic.csv").exists()
+    subprocess.run([*command, "--resume"], check=True)
+    privacy = dpgen.load("run").privacy
+    assert "reserved" in {spend["stage"] for spend in privacy["spends"]}
+    assert recomputed_epsilon(privacy) <= 1
