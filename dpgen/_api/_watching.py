@@ -8,6 +8,7 @@ from dpgen.release._config import Config
 from dpgen.release._request import Request
 from dpgen.release._training import run_training
 from dpgen.report._progress_bar import progress_bar
+from dpgen.report._run_page import run_page
 from dpgen.report._tracking import tracking
 
 
@@ -28,4 +29,4 @@ def watch_and_train(request: Request, progress: bool) -> None:
 
             yield watch
 
-    run_training(request, watching)
+    run_training(request, watching, run_page)

@@ -51,5 +51,7 @@ def _met(copies: Ints, rows: int, drawn: int) -> Floats:
     """The chance that a sample of `drawn` of the rows holds one of so many copies."""
     others = rows - copies
     spare = np.maximum(others - drawn, 0)
-    missed = gammaln(others + 1) - gammaln(rows + 1) + gammaln(rows - drawn + 1) - gammaln(spare + 1)
+    missed = (
+        gammaln(others + 1) - gammaln(rows + 1) + gammaln(rows - drawn + 1) - gammaln(spare + 1)
+    )
     return np.where(copies == 0, 0, np.where(others < drawn, 1, -np.expm1(missed)))

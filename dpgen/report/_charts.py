@@ -34,7 +34,12 @@ class Chart:
 
 
 def chart(
-    title: str, labels: Sequence[str], synthetic: Floats, reference: Floats, margin: float = 0, note: str = ""
+    title: str,
+    labels: Sequence[str],
+    synthetic: Floats,
+    reference: Floats,
+    margin: float = 0,
+    note: str = "",
 ) -> Chart:
     """A line for each cell. Of too many, those with the least synthetic or real share are merged.
 

@@ -78,7 +78,9 @@ def _pair_maps(tables: Tables, names: Sequence[str]) -> dict[str, Any] | None:
         square[np.triu_indices(len(names), 1)] = errors.loc[errors["ways"] == 2, "error"]
         maps[role] = square.T
     # A few strong links would leave every other cell of both maps blank.
-    top = max(np.quantile(square[np.tril_indices(len(names), -1)], 0.95) for square in maps.values())
+    top = max(
+        np.quantile(square[np.tril_indices(len(names), -1)], 0.95) for square in maps.values()
+    )
     return {"names": names, "errors": maps, "top": max(top, 0.01)}
 
 
@@ -122,7 +124,9 @@ def _effects(effects: pd.DataFrame | None) -> dict[str, Any] | None:
     if effects is None or not {"real", "synthetic"} <= set(effects["trained_on"]):
         return None
     fits = {
-        str(role): rows[["mean", "lower", "upper"]].mul(rows["scale"], axis=0).reset_index(drop=True)
+        str(role): rows[["mean", "lower", "upper"]]
+        .mul(rows["scale"], axis=0)
+        .reset_index(drop=True)
         for role, rows in effects.groupby("trained_on")
     }
     real, terms = fits["real"], effects.loc[effects["trained_on"] == "real", "term"].tolist()
@@ -133,12 +137,16 @@ def _effects(effects: pd.DataFrame | None) -> dict[str, Any] | None:
     return {
         "terms": len(terms),
         "clear": int(clear.sum()),
-        "same_sign": {r: int((clear & (fit["mean"] * real["mean"] > 0)).sum()) for r, fit in fits.items()},
+        "same_sign": {
+            r: int((clear & (fit["mean"] * real["mean"] > 0)).sum()) for r, fit in fits.items()
+        },
         "covered": {
             role: int(real["mean"].between(fit["lower"], fit["upper"]).sum())
             for role, fit in fits.items()
         },
-        "lines": [(terms[at], {role: fit.loc[at].to_dict() for role, fit in fits.items()}) for at in shown],
+        "lines": [
+            (terms[at], {role: fit.loc[at].to_dict() for role, fit in fits.items()}) for at in shown
+        ],
         "low": min(ends.min(), 0),
         "high": max(ends.max(), 0),
     }
