@@ -16,7 +16,7 @@ from dpgen.queries._margins import Margins
 from dpgen.queries._reweighting import Potential, effective_share, refit
 from dpgen.queries._slopes import slopes_within
 from dpgen.queries._workload import ColumnSet, candidate_sets
-from dpgen.tables._marginal import CodedRows
+from dpgen.tables._marginal import CodedRows, Marginal, link_share
 from dpgen.tables._schema import Schema
 
 SELECTION_SHARE = 0.1
@@ -78,10 +78,10 @@ def marginal_rounds(
         rows, counted = CodedRows(pool.codes), noisy_rows * pool.weights
         marginals = [marginal for at in offered for marginal in candidates[at].marginals]
         estimates = [counts for at in offered for counts in candidates[at].counts(rows, counted)]
-        discounts = noise_per_cell * np.array([marginal.size for marginal in marginals])
+        discounts = noise_per_cell * np.array([_noisy_cells(marginal) for marginal in marginals])
         importance = np.array([weights[at] for at in offered for _ in candidates[at].marginals])
         best = private.select_marginal(marginals, estimates, discounts, importance, selecting)
-        measured = margins.reconcile(private.measure(marginals[best], measuring))
+        measured = margins.reconcile(private.measure_links(marginals[best], measuring))
         for one_way, shares in zip(potentials, margins.shares, strict=False):
             one_way.target = shares
         potentials.append(Potential.of(measured, estimates[best] / noisy_rows, noisy_rows))
@@ -97,6 +97,12 @@ def marginal_rounds(
 
 def refitted(pool: Pool, potentials: Sequence[Potential]) -> Pool:
     return pool.reweighted(refit(CodedRows(pool.codes), pool.weights, potentials, PASSES))
+
+
+def _noisy_cells(marginal: Marginal) -> float:
+    """Its cells, counted by the noise that `measure_links` leaves on them."""
+    links = link_share(marginal.shape)
+    return marginal.size * (math.sqrt(1 + 3 * links) / 2 if links else 1)
 
 
 def _sloped(pool: Pool, potential: Potential, columns: Columns) -> Pool:

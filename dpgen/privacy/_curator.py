@@ -9,6 +9,7 @@ import torch
 from randomgen import ChaCha
 
 from dpgen._types import Bools, Floats, Ints
+from dpgen.privacy import _links
 from dpgen.privacy._journal import Journal, Question
 from dpgen.privacy._ledger import Allowance, Ledger
 from dpgen.privacy._mechanisms import Exponential, Gaussian, M, SubsampledGaussian
@@ -69,6 +70,12 @@ class Curator:
     def counts(self, counts: Floats, allowance: Allowance, about: str = "") -> tuple[Floats, float]:
         """Noisy counts, and the noise's sd. Each row must be in at most one count."""
         return self._perturbed(counts, 1, allowance, about)
+
+    def links(self, counts: Floats, allowance: Allowance, about: str) -> tuple[Floats, float]:
+        """As `counts`, for a table with an axis for each column, with less noise on its links."""
+        sensitivity = _links.sensitivity(counts.shape)
+        noisy, sd = self._perturbed(_links.stressed(counts).ravel(), sensitivity, allowance, about)
+        return _links.unstressed(noisy.reshape(counts.shape)), sd * _links.cell_noise(counts.shape)
 
     def total(self, values: Floats, allowance: Allowance) -> tuple[float, float]:
         """The noisy sum of one value for each row, clamped to [-1, 1], and the noise's sd."""

@@ -15,6 +15,7 @@ from dpgen.privacy._best_mixture import best_mixture_error
 from dpgen.privacy._curator import Curator, tamed
 from dpgen.privacy._discriminators import DiscriminatorChoice, PrivateGradient, StepPlan
 from dpgen.privacy._ledger import Allowance
+from dpgen.privacy._links import STRESS
 from dpgen.privacy._queries import QueryChoice, dependence
 from dpgen.privacy._teachers import Teachers, VotePlan
 from dpgen.tables._marginal import CodedRows, Marginal, Measurement
@@ -39,6 +40,14 @@ class PrivateCodes:
         about = str([axis.column for axis in marginal.axes])
         noisy = self._curator.counts(self._counts(marginal), allowance, about)
         self.measured.append(Measurement(marginal, *noisy))
+        return self.measured[-1]
+
+    def measure_links(self, marginal: Marginal, allowance: Allowance) -> Measurement:
+        """As `measure`, where each column's own counts are known already."""
+        about = f"links of {[axis.column for axis in marginal.axes]}"
+        counts = self._counts(marginal).reshape(marginal.shape)
+        noisy, sd = self._curator.links(counts, allowance, about)
+        self.measured.append(Measurement(marginal, noisy.ravel(), sd, STRESS))
         return self.measured[-1]
 
     def select_marginal(

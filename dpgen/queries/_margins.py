@@ -4,12 +4,11 @@ A marginal's sums are far noisier than its cells, yet a fit would follow them as
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from dpgen._types import Floats
-from dpgen.tables._marginal import Measurement
+from dpgen.tables._marginal import Measurement, link_share
 
 
 class Margins:
@@ -27,17 +26,19 @@ class Margins:
     def reconcile(self, measured: Measurement) -> Measurement:
         """Learn from a measurement's sums, and return it with them moved to the new estimates."""
         counts = measured.counts.reshape(measured.marginal.shape).copy()
+        noise = (measured.stress * measured.link_sd) ** 2
         for at, axis in enumerate(measured.marginal.axes):
             known, variances = self._counts[axis.column], self._variances[axis.column]
             cells = np.moveaxis(counts, at, -1)
             summed = counts.size // axis.size
             gaps = cells.reshape(summed, -1).sum(axis=0) - np.bincount(axis.groups, known)
-            spread = np.bincount(axis.groups, variances) + summed * measured.sd**2
-            cells -= gaps * measured.sd**2 / spread
+            spread = np.bincount(axis.groups, variances) + summed * noise
+            cells -= gaps * noise / spread
             gains = variances / spread[axis.groups]
             known += gains * gaps[axis.groups]
             variances *= 1 - gains
-        return replace(measured, counts=counts.ravel())
+        sd = measured.link_sd if link_share(counts.shape) else measured.sd
+        return Measurement(measured.marginal, counts.ravel(), sd)
 
 
 def _unit_sum(counts: Floats) -> Floats:

@@ -11,6 +11,11 @@ from dpgen._types import Floats, Ints
 from dpgen.tables._coding import CODE
 
 
+def link_share(shape: tuple[int, ...]) -> float:
+    """The share of a table's degrees of freedom that its columns' own counts leave open."""
+    return 1 - (1 + sum(shape) - len(shape)) / math.prod(shape)
+
+
 @dataclass(frozen=True, eq=False)
 class Axis:
     """A column at some resolution: code c counts towards the group `groups[c]`."""
@@ -57,6 +62,13 @@ class Measurement:
     marginal: Marginal
     counts: Floats
     sd: float
+    stress: float = 1  # how many times as noisy as the links the columns' own effects are
+
+    @property
+    def link_sd(self) -> float:
+        """The sd that each count would have, were all of the noise like that on the links."""
+        links = link_share(self.marginal.shape)
+        return self.sd / math.sqrt(links + (1 - links) * self.stress**2)
 
 
 class CodedRows:

@@ -34,6 +34,9 @@ class Replay(Curator):
     def counts(self, counts, allowance, about=""):
         return self._frozen("counts", counts, 1, super().counts(counts, allowance))
 
+    def links(self, counts, allowance, about):
+        return self._frozen("counts", counts, 1, super().links(counts, allowance, about))
+
     def choose(self, scores, spread, allowance):
         return self._frozen("scores", scores, spread, super().choose(scores, spread, allowance))
 
