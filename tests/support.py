@@ -1,5 +1,7 @@
 """Simulated tables and small helpers that the tests share."""
 
+import html
+import re
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +68,12 @@ def logistic_rows(rows, slopes, seed, intercept=0.0):
     frame = pd.DataFrame({name: rng.normal(size=rows) for name in slopes})
     log_odds = intercept + frame.to_numpy() @ np.array(list(slopes.values()))
     return frame.assign(y=(rng.logistic(size=rows) < log_odds).astype(int))
+
+
+def words(page):
+    """What an HTML file says, on one line."""
+    body = page.read_text().partition("<body>")[2]
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", body)).split())
 
 
 def curator(epsilon=1e6, seed=0):

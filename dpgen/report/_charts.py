@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpgen._types import Floats
+from dpgen._types import Floats, Ints
 
 MOST_LINES = 21  # a numeric column's bins and its missing values always fit
 MOST_CHARTS = 48
@@ -20,6 +20,7 @@ class Line:
     synthetic: float
     reference: float
     margin: float  # half of the reference's 95% interval
+    floor: float | None
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Chart:
 
     @property
     def top(self) -> float:
-        return max(max(line.synthetic, line.reference + line.margin) for line in self.lines)
+        ends = ((x.synthetic, x.reference + x.margin, x.floor or 0) for x in self.lines)
+        return max(map(max, ends))
 
 
 def chart(
@@ -39,6 +41,7 @@ def chart(
     synthetic: Floats,
     reference: Floats,
     margin: float = 0,
+    floor: Floats | None = None,
     note: str = "",
 ) -> Chart:
     """A line for each cell. Of too many, those with the least synthetic or real share are merged.
@@ -48,8 +51,12 @@ def chart(
     sizes = synthetic if margin else np.maximum(synthetic, reference)
     shown = len(labels) if len(labels) <= MOST_LINES else MOST_LINES - 1
     kept, rest = np.split(np.argsort(-sizes, kind="stable"), [shown])
-    lines = [Line(labels[at], synthetic[at], reference[at], margin) for at in np.sort(kept)]
+
+    def line(label: str, cells: Ints) -> Line:
+        sums = synthetic[cells].sum(), reference[cells].sum(), margin * np.sqrt(cells.size)
+        return Line(label, *sums, None if floor is None else floor[cells].sum())
+
+    lines = [line(labels[at], at) for at in np.sort(kept)]
     if len(rest):
-        sums = synthetic[rest].sum(), reference[rest].sum(), margin * np.sqrt(len(rest))
-        lines.append(Line(f"({len(rest):,} others)", *sums))
+        lines.append(line(f"({len(rest):,} others)", rest))
     return Chart(title, lines, note)

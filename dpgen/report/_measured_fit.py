@@ -34,7 +34,7 @@ class Fit:
 
     @cached_property
     def gap(self) -> float:
-        """Half the L1 distance: for two distributions, the share of rows that would have to move."""
+        """Half the L1 distance: the share of rows that would have to move."""
         return float(np.abs(self.synthetic - self.measured).sum() / 2)
 
     @property
@@ -43,7 +43,7 @@ class Fit:
         return self.noise_on(self.marginal.size)
 
     def noise_on(self, cells: int) -> float:
-        """The same, once the counts are summed into fewer cells."""
+        """The same once the counts are summed into fewer cells, if their noise is independent."""
         return self.sd * math.sqrt(cells * self.marginal.size / (2 * math.pi))
 
     @cached_property
@@ -80,7 +80,7 @@ def pair_doubts(fits: Sequence[Fit]) -> dict[tuple[int, int], float]:
         shape = fit.marginal.shape
         errors = (fit.synthetic - fit.measured).reshape(shape)
         for one, other in combinations(np.flatnonzero(np.array(shape) > 1), 2):
-            on_pair = np.einsum(errors, range(len(shape)), [one, other])
+            on_pair = errors.sum(axis=tuple(set(range(len(shape))) - {one, other}))
             doubt = max(fit.noise_on(on_pair.size), np.abs(on_pair).sum() / 2)
             a, b = fit.columns[one], fit.columns[other]
             doubts[a, b] = doubts[b, a] = min(doubt, doubts.get((a, b), math.inf))

@@ -56,14 +56,15 @@ def _worst(columns: pd.DataFrame, names: Sequence[str], most: int) -> list[str]:
 
 def _column_charts(tables: Tables, names: Sequence[str], errors: pd.DataFrame) -> list[Chart]:
     schema = tables.real.schema.only(names)
-    real, made = tables.real.narrowed(schema), tables.synthetic.narrowed(schema)
-    coding = decile_coding(real)
-    codes, charts = [coding.encode(table) for table in (made, real)], []
+    shown = [table.narrowed(schema) for table in (tables.real, *tables.made.values())]
+    coding = decile_coding(shown[0])
+    codes, charts = [coding.encode(table) for table in shown], []
     for at, (name, labels) in enumerate(zip(names, coding.labels, strict=True)):
-        synthetic, true = (np.bincount(c[:, at], minlength=len(labels)) / len(c) for c in codes)
-        error, floor = errors.loc[name, ["error", "independent_error"]]
-        note = f"error {error:.1%}, floor {floor:.1%}"
-        charts.append(chart(name, labels, synthetic, true, note=note))
+        true, synthetic, floor = (
+            np.bincount(c[:, at], minlength=len(labels)) / len(c) for c in codes
+        )
+        note = "error {error:.1%}, floor {independent_error:.1%}".format(**errors.loc[name])
+        charts.append(chart(name, labels, synthetic, true, floor=floor, note=note))
     return charts
 
 
@@ -105,7 +106,7 @@ def _bands(groups: pd.DataFrame) -> list[dict[str, Any]]:
 def _worst_groups(groups: pd.DataFrame) -> list[dict[Any, Any]]:
     """By the error in size over a count's own spread, or the very smallest would fill the list."""
     made, real = groups["synthetic_rows"].astype(float), groups["real_rows"].astype(float)
-    worst = ((made - real).abs() / np.sqrt(made + real)).nlargest(MOST_GROUPS)
+    worst = ((made - real).abs() / (made + real) ** 0.5).nlargest(MOST_GROUPS)
     return groups.loc[worst.index].to_dict("records")
 
 
@@ -133,10 +134,12 @@ def _effects(effects: pd.DataFrame | None) -> dict[str, Any] | None:
     clear = real["lower"] * real["upper"] > 0
     strength = real["mean"].abs() / (real["upper"] - real["lower"])
     shown = sorted(strength.nlargest(MOST_TERMS).index)
-    ends = pd.concat([fits[role].loc[shown] for role in ("real", "synthetic")]).to_numpy()
+    # A rare term's interval is so long that it would squeeze the rest into a dot.
+    means = np.r_[0, *(fit.loc[shown, "mean"] for fit in fits.values())]
+    room = max(0.15 * np.ptp(means), (real["upper"] - real["mean"])[shown].median())
     return {
         "terms": len(terms),
-        "clear": int(clear.sum()),
+        "signed": int(clear.sum()),
         "same_sign": {
             r: int((clear & (fit["mean"] * real["mean"] > 0)).sum()) for r, fit in fits.items()
         },
@@ -147,6 +150,6 @@ def _effects(effects: pd.DataFrame | None) -> dict[str, Any] | None:
         "lines": [
             (terms[at], {role: fit.loc[at].to_dict() for role, fit in fits.items()}) for at in shown
         ],
-        "low": min(ends.min(), 0),
-        "high": max(ends.max(), 0),
+        "low": means.min() - room,
+        "high": means.max() + room,
     }

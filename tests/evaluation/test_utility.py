@@ -13,7 +13,8 @@ def test_marginal_errors_of_a_broken_link():
     schema = {"columns": {name: {"type": "category", "values": [0, 1]} for name in "ab"}}
     real = pd.DataFrame({"a": [0, 1], "b": [0, 1]})
     result = dpgen.utility(pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1]}), schema, data=real)
-    assert result.marginals.to_numpy().tolist() == [[1, "a", 0], [1, "b", 0], [2, "a × b", 0.5]]
+    errors = result.marginals[["ways", "columns", "error"]]
+    assert errors.to_numpy().tolist() == [[1, "a", 0], [1, "b", 0], [2, "a × b", 0.5]]
     assert result.prediction is None
     assert (result.overall["workload_max_error"], result.overall["workload_mean_error"]) == (
         0.25,

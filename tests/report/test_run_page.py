@@ -1,0 +1,122 @@
+import json
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dpgen
+from dpgen._api import _watching
+from dpgen.release._folder import read_run
+from dpgen.release._methods import METHODS
+from dpgen.report._budget import best_guess, spending
+from dpgen.report._charts import MOST_LINES, chart
+from dpgen.report._measured_fit import Fit, measured_fits, pair_doubts
+from dpgen.report._run_page import run_page
+from dpgen.tables._marginal import Axis, Marginal
+from tests.support import QUICK, SCHEMA, patients, words
+
+BITS = {"columns": {name: {"type": "category", "values": [0, 1]} for name in "abc"}}
+
+
+def bits(rows):
+    """`b` copies `a`, and `c` stands alone."""
+    a, c = np.random.default_rng(0).integers(2, size=(2, rows))
+    return pd.DataFrame({"a": a, "b": a, "c": c})
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_gets_a_page_whose_stages_are_the_claims(train, method):
+    run = train(bits(300), BITS, method=method, public=bits(50) if method == "pmw-pub" else None)
+    page = words(run.path / "report.html")
+    stages = spending(run.privacy)
+    assert {stage.name for stage in stages} == {spend["stage"] for spend in run.privacy["spends"]}
+    assert all(stage.purpose and stage.purpose in page for stage in stages)
+    assert 0.9 < sum(stage.share for stage in stages) <= 1
+    assert "NOT PRIVATE" in page
+    assert "May be published" not in page
+
+
+def test_a_private_page_states_the_claim_and_needs_nothing_but_the_folder(train, tmp_path):
+    run = train(insecure_noise_seed=None, epsilon=0.5, method="independent")
+    page = words(run.path / "report.html")
+    for claim in ("May be published", "ε = 0.5", "δ = 0.00001", "1.65 times", "63 times in 100"):
+        assert claim in page
+    assert "any link between columns is chance" in page
+    assert "report.html" in json.loads((run.path / "run.json").read_text())["sha256"]
+    moved = shutil.copytree(run.path, tmp_path / "elsewhere")
+    assert run_page(read_run(moved)) == (run.path / "report.html").read_bytes()
+
+
+def test_weak_and_other_guarantees_are_not_dressed_up(train):
+    def page(*given, **options):
+        return words(train(*given, insecure_noise_seed=None, **options).path / "report.html")
+
+    weak = page(method="independent", epsilon=8)
+    assert "weak promise" in weak
+    assert "times in 100" not in weak
+    numbers = {"columns": {"age": SCHEMA["columns"]["age"]}}
+    rows = page(patients(50)[["age"]], numbers, method="laplace")
+    assert "for replacing one row" in rows
+    assert "standard deviation of 155.6" in rows  # √2 × 110 / ε
+    assert "No noise was added" in page(method="dpgan", epsilon=None, non_private=True)
+
+
+def test_the_bound_on_a_guess_is_that_of_randomised_response_rounded_up():
+    assert [best_guess(epsilon, 0) for epsilon in (0.01, 1, np.log(9) - 1e-9)] == [51, 74, 90]
+    assert best_guess(1e-9, 0.49) == 75
+    assert best_guess(1e6, 1e-5) == 100
+
+
+def test_only_the_pair_that_was_counted_is_vouched_for(train):
+    config = QUICK | {"workload": {"sets": [["a", "b"]]}}
+    page = words(train(bits(5000), BITS, method="hdmm", config=config).path / "report.html")
+    assert "1 of 3 pairs of columns well measured" in page
+    assert "a is well measured with b." in page
+    assert "not measured (2)" in page
+
+
+def test_a_pair_is_doubted_for_its_noise_or_its_gap_and_takes_its_best_measurement():
+    triple = Marginal(tuple(Axis.whole(column, 2) for column in (0, 1, 3)))
+    even = np.full(8, 1 / 8)
+    linked = even + np.repeat([1, -1, -1, 1], 2) / 16  # only the first two columns
+    misfit = pair_doubts([Fit(triple, even, linked, 0)])
+    assert (misfit[0, 1], misfit[0, 3], misfit[3, 1]) == (0.25, 0, 0)
+
+    noise = np.random.default_rng(0).normal(0, 0.01, (20_000, 4, 2)).sum(axis=2)
+    noisy = Fit(triple, even, even, 0.01)
+    expected = np.abs(noise).sum(axis=1).mean() / 2
+    assert pair_doubts([noisy])[0, 3] == pytest.approx(expected, rel=0.02)
+    assert pair_doubts([noisy, Fit(triple, even, linked, 0)])[0, 1] == pair_doubts([noisy])[0, 1]
+    assert not pair_doubts([Fit(Marginal(triple.axes, parity=True), even[:2], even[:2], 0)])
+
+
+def test_the_error_bars_hold_the_real_counts_19_times_in_20(train):
+    schema = {"columns": {name: {"type": "category", "values": [*range(12)]} for name in "abcd"}}
+    codes = np.random.default_rng(0).integers(12, size=(20_000, 2))[:, [0, 0, 1, 1]]
+    stored = train(pd.DataFrame(codes, columns=[*"abcd"]), schema)._stored
+    inside = []
+    for fit in measured_fits(stored):
+        cells = [axis.groups[codes[:, axis.column]] for axis in fit.marginal.axes]
+        true = np.bincount(np.ravel_multi_index(cells, fit.marginal.shape), None, fit.marginal.size)
+        inside += list(np.abs(true / stored.noisy_rows - fit.measured) <= fit.margin)
+    assert len(inside) > 300
+    assert np.mean(inside) == pytest.approx(0.95, abs=0.035)
+
+
+def test_a_long_column_is_cut_short_without_losing_its_rows():
+    shares = np.arange(100) / 4950
+    lines = chart("code", list(map(str, range(100))), shares, shares, margin=0.01).lines
+    assert [line.label for line in lines] == [*map(str, range(80, 100)), "(80 others)"]
+    assert len(lines) == MOST_LINES
+    assert sum(line.synthetic for line in lines) == pytest.approx(1)
+    assert lines[-1].margin == pytest.approx(0.01 * 80**0.5)
+
+
+def test_a_page_that_fails_costs_no_run(train, monkeypatch, caplog):
+    monkeypatch.setattr(_watching, "run_page", lambda run: 1 / 0)
+    run = train(method="independent")
+    assert re.search("report.html could not be made.*ZeroDivision", caplog.text)
+    assert not (run.path / "report.html").exists()
+    assert len(dpgen.sample(run.path, 5)) == 5
