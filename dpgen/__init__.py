@@ -10,6 +10,7 @@ from dpgen._errors import InputError
 from dpgen._version import VERSION as _VERSION
 
 if _typing.TYPE_CHECKING:
+    from dpgen._api._audit import audit
     from dpgen._api._fit import Fit, fit
     from dpgen._api._run import Run, load, sample
     from dpgen._api._score import score
@@ -17,6 +18,7 @@ if _typing.TYPE_CHECKING:
     from dpgen._api._train import dry_run, train
     from dpgen._api._trajectory import Trajectory, trajectory
     from dpgen._api._utility import Utility, utility
+    from dpgen._api._verify import verify
     from dpgen.evaluation._plan import Plan
 
 __version__ = _VERSION
@@ -28,6 +30,7 @@ __all__ = [
     "Study",
     "Trajectory",
     "Utility",
+    "audit",
     "dry_run",
     "fit",
     "load",
@@ -37,6 +40,7 @@ __all__ = [
     "train",
     "trajectory",
     "utility",
+    "verify",
 ]
 
 # Imported on first use: PyTorch and Lightning take seconds, and `--help` needs neither.
@@ -46,7 +50,9 @@ _HOMES = {
     **dict.fromkeys(["Run", "load", "sample"], "_run"),
     **dict.fromkeys(["Utility", "utility"], "_utility"),
     **dict.fromkeys(["Study", "study"], "_study"),
+    "audit": "_audit",
     "score": "_score",
+    "verify": "_verify",
     **dict.fromkeys(["Plan", "dry_run", "train"], "_train"),
 }
 

@@ -10,9 +10,27 @@ from typing import Any, NoReturn
 
 from dpgen._errors import suggest
 from dpgen._version import VERSION
-from dpgen.cli import _example, _fit, _sample, _score, _study, _train, _trajectory, _utility
+from dpgen.cli import (
+    _audit,
+    _example,
+    _fit,
+    _sample,
+    _score,
+    _study,
+    _train,
+    _trajectory,
+    _utility,
+    _verify,
+)
 
-COMMANDS = {"train": _train, "sample": _sample, "example": _example, "study": _study}
+COMMANDS = {
+    "train": _train,
+    "sample": _sample,
+    "example": _example,
+    "study": _study,
+    "verify": _verify,
+    "audit": _audit,
+}
 ANALYSES = {"fit": _fit, "trajectory": _trajectory, "score": _score, "utility": _utility}
 
 

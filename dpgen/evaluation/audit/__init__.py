@@ -1,0 +1,1 @@
+"""Internal. Membership attacks on simulated tables, which bound the true ε from below."""
