@@ -1,0 +1,290 @@
+"""The replay check: do the same work on two neighbouring tables, with the answers frozen.
+
+The second run draws other noise, but gets the first one's answers. All that it publishes must
+then be the same, and each mechanism's input may move by its declared sensitivity at most.
+
+To cover a new mechanism, give it a listener in LISTENERS.
+"""
+
+import json
+import random
+import sys
+from collections import Counter
+from contextlib import chdir
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import dpgen
+from dpgen.privacy import _curator, _laplace
+from dpgen.privacy._curator import Curator
+from dpgen.privacy._mechanisms import Exponential, Gaussian, SubsampledGaussian
+from dpgen.release import _recovery
+from tests.support import QUICK, SCHEMA, patients
+
+ROWS = 80
+# An outlier, a missing number, and a category that no other row has.
+ODD_ROW = "900,yes,,NA,no"
+CURATOR_METHODS = {name for name in vars(Curator) if not name.startswith("_")} - {"statement"}
+KEEPERS_FILES = {"data.csv", "run.holdout", ".run.holdout.lock"}
+ROUNDING = 1e-3  # of sums in single precision
+
+
+class Leak(AssertionError):
+    """The odd row shows other than through a mechanism that was paid for."""
+
+
+@dataclass
+class Use:
+    """One use of a mechanism. `distance` measures a change in its input, as its cost assumes."""
+
+    name: str
+    true_input: object
+    distance: object
+    sensitivity: float
+    answer: object
+
+
+class Listener:
+    """Stands in for a mechanism. It has no method that it cannot check."""
+
+    def __init__(self, mechanism, times, replay):
+        self._mechanism, self._times, self._replay = mechanism, times, replay
+
+    def answer(self, draw):
+        return draw(self)
+
+    def _frozen(self, true_input, distance, sensitivity, answer, times=1):
+        self._times -= times
+        if self._times < 0:
+            raise Leak(f"{self._mechanism.name} was used more often than it was charged")
+        use = Use(self._mechanism.name, np.array(true_input), distance, sensitivity, answer)
+        return self._replay.frozen(use)
+
+
+class GaussianListener(Listener):
+    def perturb(self, counts, secret, sensitivity=1):
+        noisy = self._mechanism.perturb(counts, secret, sensitivity)
+        return self._frozen(counts, np.linalg.norm, sensitivity, noisy)
+
+
+class ExponentialListener(Listener):
+    def choose(self, scores, spread, secret):
+        return self._frozen(scores, np.ptp, spread, self._mechanism.choose(scores, spread, secret))
+
+    def draw(self, scores, spread, secret, times):
+        drawn = self._mechanism.draw(scores, spread, secret, times)
+        return self._frozen(scores, np.ptp, spread, drawn, times)
+
+
+class GradientListener(Listener):
+    """With every row in the batch and no noise, a step gives its true input."""
+
+    def answer(self, draw):
+        total = draw(self)
+        return self._frozen(total.numpy(), np.linalg.norm, self._clip, draw(self._mechanism))
+
+    def sample(self, rows, secret):
+        return np.arange(rows)
+
+    def noise(self, size, clip, secret):
+        self._clip = clip
+        return np.zeros(size)
+
+
+LISTENERS = {
+    Gaussian: GaussianListener,
+    Exponential: ExponentialListener,
+    SubsampledGaussian: GradientListener,
+}
+
+
+@dataclass
+class Replay:
+    """One run's record. With an `earlier` one, its table has one more row, which comes first."""
+
+    earlier: "Replay | None" = None
+    hold_out_odd_row: bool = False
+    uses: list = field(default_factory=list)
+    moves: list = field(default_factory=list)  # of each input, over its sensitivity
+    asked: Counter = field(default_factory=Counter)
+    called: set = field(default_factory=set)
+
+    def frozen(self, use):
+        if self.earlier:
+            at = len(self.uses)
+            before = self.earlier.uses[at] if at < len(self.earlier.uses) else None
+            if before is None or _declared(before) != _declared(use):
+                raise Leak(f"question {at} differs: {use.name}")
+            self.moves.append(use.distance(use.true_input - before.true_input) / use.sensitivity)
+            if not self.moves[-1] <= 1 + ROUNDING:
+                raise Leak(f"{use.name}'s input moved by {self.moves[-1]:.3g} sensitivities")
+            use.answer = before.answer
+        self.uses.append(use)
+        return _copy(use.answer)
+
+    def install(self, patch):
+        keys = random.Random(bool(self.earlier))
+        patch.setattr(_curator, "secrets", SimpleNamespace(randbits=keys.getrandbits))
+        patch.setattr(_curator, "NOISE_BLOCK", 1)
+        # The name that ties held-out rows to a run is random, and drawn before a row is read.
+        named = SimpleNamespace(token_hex=lambda _: "name", randbits=keys.getrandbits)
+        patch.setattr(_recovery, "secrets", named)
+        patch.setattr(Curator, "_answer", self._listening(Curator._answer))
+        patch.setattr(Curator, "shards", self._same_shards(Curator.shards))
+        patch.setattr(Curator, "coins", self._same_coins(Curator.coins))
+        patch.setattr(_laplace, "_perturbed", self._same_rows(_laplace._perturbed))
+        for name in CURATOR_METHODS:
+            patch.setattr(Curator, name, self._noting(name, getattr(Curator, name)))
+
+    def _noting(self, name, method):
+        def noted(*arguments, **named):
+            self.called.add(name)
+            return method(*arguments, **named)
+
+        return noted
+
+    def _listening(self, answer):
+        def listened(curator, question, draw):
+            def frozen(mechanism):
+                self.asked[_spend(question.stage, mechanism.name, asdict(mechanism))] += (
+                    question.times
+                )
+                return LISTENERS[type(mechanism)](mechanism, question.times, self).answer(draw)
+
+            return answer(curator, question, frozen)
+
+        return listened
+
+    def _last_to_odd_row(self, draws):
+        """Independent draws from one key start alike, so the other rows keep theirs."""
+        return np.roll(draws, 1) if self.earlier else draws
+
+    def _same_shards(self, shards):
+        def same(curator, rows, count):
+            with mock.patch.object(curator, "_secret", np.random.default_rng(0)):
+                owners, drawn = shards(curator, rows, count)
+            return owners, self._last_to_odd_row(drawn)
+
+        return same
+
+    def _same_coins(self, coins):
+        def same(curator, rows, chance):
+            with mock.patch.object(curator, "_splitting", np.random.default_rng(0)):
+                drawn = self._last_to_odd_row(coins(curator, rows, chance))
+            if self.earlier:
+                drawn[0] = self.hold_out_odd_row
+            return drawn
+
+        return same
+
+    def _same_rows(self, perturbed):
+        """The laplace method has no curator. Its input, in noise scales, may move by ε."""
+
+        def same(table, scale, secret):
+            epsilon = json.loads(Path("run/privacy.json").read_text())["epsilon"]
+            self.asked[_spend("rows", "laplace", {"epsilon": epsilon})] += 1
+            with mock.patch.object(_laplace, "_standard_laplace", lambda size, _: np.zeros(size)):
+                true = perturbed(table, scale, SimpleNamespace(permutation=lambda rows: rows))
+            noisy = perturbed(table, scale, secret)
+            use = Use("laplace", true.values / scale, _l1, epsilon, noisy.values)
+            return replace(noisy, values=self.frozen(use))
+
+        return same
+
+
+def _l1(change):
+    return np.abs(change).sum()
+
+
+def _declared(use):
+    return use.name, use.true_input.shape, use.sensitivity
+
+
+def _copy(answer):
+    return answer.clone() if hasattr(answer, "clone") else np.copy(answer)[()]
+
+
+def _spend(stage, mechanism, parameters):
+    return stage, mechanism, tuple(sorted(parameters.items()))
+
+
+def _booked(statements):
+    booked = Counter()
+    for spend in (dict(spend) for statement in statements for spend in statement["spends"]):
+        count = spend.pop("count")
+        booked[_spend(spend.pop("stage"), spend.pop("mechanism"), spend)] += count
+    return booked
+
+
+def _plain(value):
+    """A call's arguments, as values that can be compared."""
+    if isinstance(value, mock.Mock):
+        return value._extract_mock_name()
+    if isinstance(value, dict):
+        return {key: _plain(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(entry) for entry in value]
+    if hasattr(value, "to_dict"):
+        return _plain(value.to_dict())
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    return value if isinstance(value, str | bytes) else repr(value)
+
+
+def _published(work, table, replay, folder):
+    """Every file that the work leaves but the keeper's own, and every call to W&B."""
+    wandb = mock.MagicMock(name="wandb")
+    with pytest.MonkeyPatch.context() as patch, mock.patch.dict("os.environ"), chdir(folder):
+        patch.setitem(sys.modules, "wandb", wandb)
+        replay.install(patch)
+        Path("data.csv").write_text(table)
+        if _booked(work()) != replay.asked:
+            raise Leak("the spends on record are not the mechanisms that ran")
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    files = {name: content for name, content in files.items() if name not in KEEPERS_FILES}
+    return files | {"W&B": [_plain(tuple(call)) for call in wandb.mock_calls]}
+
+
+def check(work, tables, folder, hold_out_odd_row=False):
+    """Raise Leak, or return the second run's record and what was published.
+
+    `work` reads data.csv in the working folder, and returns its privacy statements.
+    """
+    first = Replay()
+    second = Replay(first, hold_out_odd_row)
+    published = []
+    for at, (table, replay) in enumerate(zip(tables, (first, second), strict=True)):
+        (folder / "work").mkdir()
+        published.append(_published(work, table, replay, folder / "work"))
+        (folder / "work").rename(folder / f"work-{at}")
+    before, after = published
+    if differing := sorted(name for name in before | after if before.get(name) != after.get(name)):
+        raise Leak(f"these differ: {', '.join(differing)}")
+    return second, after
+
+
+def neighbours(method):
+    """The text of two CSV files. For laplace, the odd row replaces one at the opposite bounds."""
+    if method == "laplace":
+        rest = patients(ROWS).dropna()[["age", "packs"]].to_csv(index=False, header=False)
+        return [f"age,packs\n{row}\n{rest}" for row in ("0,0", "900,1e9")]
+    header, rest = patients(ROWS).to_csv(index=False, lineterminator="\n").split("\n", 1)
+    return [f"{header}\n{rest}", f"{header}\n{ODD_ROW}\n{rest}"]
+
+
+def training(method, gan=(), schema=SCHEMA, **options):
+    """The work of one whole run, as a keeper would start it."""
+    if method == "laplace":
+        numbers = {name: schema["columns"][name] | {"nullable": False} for name in ("age", "packs")}
+        schema = {"columns": numbers}
+    if method == "pmw-pub":
+        options["public"] = patients(100, seed=9)
+    options |= {"method": method, "config": QUICK | {"gan": QUICK["gan"] | dict(gan)}}
+    options |= {"epsilon": 5, "seed": 0, "device": "cpu", "wandb": "offline", "progress": False}
+    return lambda **more: [dpgen.train("data.csv", schema, out="run", **options, **more).privacy]

@@ -1,0 +1,152 @@
+"""Bugs that other synthesizers have had, planted here to show that the checks can fail."""
+
+import random
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import dpgen
+from dpgen.gan._dpgan import DPGAN
+from dpgen.privacy import _curator, _discriminators, _laplace
+from dpgen.privacy._curator import Curator
+from dpgen.privacy._discriminators import PrivateGradient
+from dpgen.privacy._ledger import Ledger
+from dpgen.privacy._mechanisms import Exponential, SubsampledGaussian
+from dpgen.privacy._table import PrivateTable
+from dpgen.privacy._teachers import Teachers
+from dpgen.tables._one_hot import one_hot
+from dpgen.tables._table import Table
+from tests.privacy.replay import Leak, check, neighbours, training
+
+
+def bug_in(owner, name):
+    """Makes a function that plants a bug. The bug gets the sound code as its first argument."""
+
+    def planter(bug):
+        def plant(monkeypatch):
+            sound = getattr(owner, name)
+            monkeypatch.setattr(owner, name, lambda *given: bug(sound, *given))
+
+        plant.__name__ = bug.__name__
+        return plant
+
+    return planter
+
+
+@bug_in(_discriminators, "one_pass_sum")
+def no_clipping(sound, network, clip, rows, signs):
+    return sound(network, 1e9, rows, signs)
+
+
+@bug_in(SubsampledGaussian, "noise")
+def half_the_noise(sound, *given):
+    return sound(*given) / 2
+
+
+@bug_in(_curator, "secret_generator")
+def fixed_noise_seed(sound, seed):
+    return sound(0)
+
+
+@bug_in(PrivateGradient, "backward")
+def true_count_as_divisor(sound, gradient, fakes):
+    sound(gradient, fakes)
+    expected_rows = len(gradient._codes) * gradient._plan.mechanism.sample_rate
+    for weights in gradient._public:
+        weights.grad *= len(fakes) / expected_rows
+
+
+@bug_in(_discriminators, "one_pass_sum")
+def fakes_follow_the_real_count(sound, network, clip, rows, signs):
+    real, fakes = rows[signs > 0], rows[signs < 0]
+    fakes = fakes[torch.arange(len(real)) % len(fakes)]
+    signs = torch.tensor([1.0, -1.0]).repeat_interleave(len(real))
+    return sound(network, clip, torch.cat([real, fakes]), signs)
+
+
+@bug_in(Teachers, "__init__")
+def shared_shards(sound, teachers, codes, *given):
+    sound(teachers, codes, *given)
+    teachers._starts[:], teachers._counts[:] = 0, len(codes)
+
+
+@bug_in(Curator, "shards")
+def evenly_dealt_shards(sound, curator, rows, count):
+    owners, _ = sound(curator, rows, count)
+    return owners, curator._secret.permutation(rows) % count
+
+
+@bug_in(PrivateTable, "__init__")
+def bounds_from_the_data(sound, private, table, curator):
+    age = table.schema.columns["age"].model_copy(update={"max": table.column("age").max()})
+    schema = replace(table.schema, columns={**table.schema.columns, "age": age})
+    sound(private, Table(schema, table.values), curator)
+
+
+@bug_in(Curator, "choose")
+def selection_past_the_curator(sound, curator, scores, spread, allowance):
+    return Exponential.costing(allowance.rho).choose(scores, spread, curator._secret)
+
+
+@bug_in(Ledger, "charge")
+def uncharged_selection(sound, ledger, stage, mechanism, times):
+    if not isinstance(mechanism, Exponential):
+        sound(ledger, stage, mechanism, times)
+
+
+@bug_in(Curator, "choose")
+def understated_sensitivity(sound, curator, scores, spread, allowance):
+    return sound(curator, scores, spread / 2, allowance)
+
+
+@bug_in(DPGAN, "training_step")
+def real_loss_is_tracked(sound, gan, step):
+    sound(gan, step)
+    real = one_hot(gan._private._rows.codes, gan._private.sizes, gan.device)
+    return gan.discriminator(real).mean().detach()
+
+
+@bug_in(_laplace, "noise_scale")
+def widest_range_for_their_sum(sound, schema, epsilon):
+    return np.max([column.max - column.min for column in schema.columns.values()]) / epsilon
+
+
+REPLAYED = [
+    (no_clipping, "dpgan", "subsampled_gaussian's input moved"),
+    (true_count_as_divisor, "dpgan", "differ"),
+    (fakes_follow_the_real_count, "dpgan", "subsampled_gaussian's input moved"),
+    (shared_shards, "pategan", "gaussian's input moved"),
+    (evenly_dealt_shards, "pategan", "gaussian's input moved"),
+    (bounds_from_the_data, "independent", "differ|moved"),
+    (selection_past_the_curator, "privbayes", "differ|moved"),
+    (uncharged_selection, "mwem", "spends on record"),
+    (understated_sensitivity, "mwem", "exponential's input moved by 2 "),
+    (real_loss_is_tracked, "dpgan", "these differ: W&B"),
+    (widest_range_for_their_sum, "laplace", "laplace's input moved"),
+]
+
+
+@pytest.mark.parametrize(("plant", "method", "sign"), REPLAYED)
+def test_the_replay_check_catches(plant, method, sign, monkeypatch, tmp_path):
+    plant(monkeypatch)
+    with pytest.raises(Leak, match=sign):
+        check(training(method, {"teachers": 30}), neighbours(method), tmp_path)
+
+
+AUDITED = [
+    (no_clipping, "dpgan", 1, 10, "white-box"),
+    (half_the_noise, "dpgan", 4, 20, "white-box"),
+    (fixed_noise_seed, "mwem", 1, 40, "black-box"),
+]
+
+
+@pytest.mark.parametrize(("plant", "method", "epsilon", "trials", "attack"), AUDITED)
+def test_the_audit_catches(plant, method, epsilon, trials, attack, monkeypatch):
+    monkeypatch.setattr(_curator, "secrets", SimpleNamespace(randbits=random.Random(0).getrandbits))
+    plant(monkeypatch)
+    found = dpgen.audit(method=method, epsilon=epsilon, trials=trials, progress=False)
+    assert found["lower_bound"] == found["attacks"][attack]["lower_bound"] > epsilon
+    assert not found["passed"]

@@ -1,0 +1,85 @@
+"""A handle bounds one row's effect itself, whatever numbers a method gives it."""
+
+import numpy as np
+import pytest
+import torch
+
+from dpgen.gan._networks import Architecture, new_pair
+from dpgen.privacy._best_mixture import best_mixture_error
+from dpgen.privacy._ledger import Allowance
+from dpgen.privacy._queries import dependence
+from dpgen.tables._marginal import Axis, CodedRows, Marginal
+from tests.privacy.replay import Replay
+from tests.support import handle
+
+
+def replayed(action, sizes):
+    first, rows = Replay(), [[0, 0], [1, 1]]
+    second = Replay(first)
+    for replay, table in ((first, rows), (second, [[1, 0], *rows])):
+        with pytest.MonkeyPatch.context() as patch:
+            replay.install(patch)
+            action(handle(table, sizes))
+    (move,) = second.moves
+    return move
+
+
+@pytest.mark.parametrize("wild", [0.0, -5.0, 1e30, np.inf, np.nan])
+def test_selecting_a_marginal_stays_within_its_bound_whatever_it_is_given(wild):
+    marginals = [Marginal((Axis.whole(column, 2),)) for column in (0, 1, 0)]
+    estimates = [np.array([0.0, 0.0]), np.array([9.0, 9.0]), np.array([wild, wild])]
+
+    def select(private):
+        discounts, weights = np.array([0, 0, wild]), np.array([50, 50, wild])
+        private.select_marginal(marginals, estimates, discounts, weights, Allowance("s", 1))
+
+    assert replayed(select, (2, 2)) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e30, np.nan])
+def test_choosing_a_discriminator_stays_within_its_bound_whatever_its_weights(scale):
+    rng, even = np.random.default_rng(0), [np.full(2, 0.5)] * 2
+    networks = [new_pair(Architecture((2, 2), 2, 2, 4), even, rng)[1] for _ in range(8)]
+    with torch.no_grad():
+        for weights in torch.nn.ModuleList(networks[1:]).parameters():
+            weights *= scale
+
+    def choose(private):
+        private.choice_among(networks).choose(np.zeros(8), Allowance("s", 1))
+
+    assert 0 < replayed(choose, (2, 2)) <= 1
+
+
+@pytest.mark.parametrize("wild", [0.0, 1e30, np.nan])
+@pytest.mark.parametrize("parity", [False, True])
+def test_drawing_a_query_stays_within_its_bound_whatever_it_is_given(wild, parity):
+    marginal = Marginal((Axis.whole(0, 2), Axis.whole(1, 2)), parity)
+
+    def draw(private):
+        estimates = np.full(2 * marginal.size, wild)
+        private.choice_of_query([marginal]).draw(estimates, Allowance("s", 1), times=3)
+
+    assert replayed(draw, (2, 2)) == pytest.approx(1)
+
+
+def test_one_row_moves_the_privbayes_score_by_two_at_most():
+    rng, moves = np.random.default_rng(0), []
+    for _ in range(3000):
+        counts = rng.integers(2, size=(3, 3)) * rng.integers(rng.choice([1, 3, 200]), size=(3, 3))
+        added = (np.arange(9) == rng.integers(9)).reshape(3, 3)
+        moves.append(abs(dependence(counts + added) - dependence(counts)))
+    assert 1.9 < max(moves) <= 2
+
+
+def test_the_best_mixture_error_in_twos_moves_by_one_at_most():
+    rng, pair = np.random.default_rng(0), Marginal((Axis.whole(0, 3), Axis.whole(1, 3)))
+    marginals, moves = [pair, *(Marginal((axis,)) for axis in pair.axes)], []
+    for _ in range(40):
+        rows, support = rng.integers(3, size=(40, 2)), CodedRows(rng.integers(3, size=(12, 2)))
+        total = rng.integers(10, 80)
+        before, after = (
+            best_mixture_error(CodedRows(table), support, marginals, total)
+            for table in (rows[1:], rows)
+        )
+        moves.append(abs(round(after / 2) - round(before / 2)))
+    assert max(moves) == 1
