@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 import numpy as np
 from dp_accounting import dp_event
-from dp_accounting.rdp import RdpAccountant
+from dp_accounting.rdp import RdpAccountant, compute_epsilon
 from pydantic import ConfigDict, Field, StrictBool, model_validator
 
 from dpgen._settings import Settings
@@ -98,10 +98,14 @@ class Claim(Settings):
             return math.inf
         if self.order is None:
             return math.fsum(s.count * s.epsilon for s in self.spends if isinstance(s, _Laplace))
-        accountant = RdpAccountant([self.order])
-        with np.errstate(all="ignore"):
-            for spend in self.spends:
-                if spend.count:
-                    accountant.compose(spend.event(), spend.count)
+        divergence = sum(spend.count * _divergence(spend, self.order) for spend in self.spends)
         # The accountant would give an ε of 0 for a divergence that is NaN.
-        return float(accountant.get_epsilon(delta)) if accountant.rdp[0] < math.inf else math.inf
+        if not divergence < math.inf:
+            return math.inf
+        return float(compute_epsilon([self.order], [divergence], delta)[0])
+
+
+def _divergence(spend: Spend, order: int) -> float:
+    """Of one use. Rounding can make a tiny one negative, which must not offset the others."""
+    with np.errstate(all="ignore"):
+        return float(RdpAccountant([order]).compose(spend.event()).rdp.clip(0)[0])

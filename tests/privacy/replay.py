@@ -18,19 +18,24 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 
 import dpgen
+from dpgen.gan._networks import Architecture, Discriminator
 from dpgen.privacy import _curator, _laplace
 from dpgen.privacy._curator import Curator
+from dpgen.privacy._discriminators import StepPlan
+from dpgen.privacy._ledger import Allowance
 from dpgen.privacy._mechanisms import Exponential, Gaussian, SubsampledGaussian
 from dpgen.release import _recovery
-from tests.support import QUICK, SCHEMA, patients
+from tests.support import QUICK, SCHEMA, handle, patients
 
 ROWS = 80
 # An outlier, a missing number, and a category that no other row has.
 ODD_ROW = "900,yes,,NA,no"
 CURATOR_METHODS = {name for name in vars(Curator) if not name.startswith("_")} - {"statement"}
 KEEPERS_FILES = {"data.csv", "run.holdout", ".run.holdout.lock"}
+CLIP = 0.01  # so low that every gradient is clipped, which is the worst case
 ROUNDING = 1e-3  # of sums in single precision
 
 
@@ -131,6 +136,8 @@ class Replay:
         keys = random.Random(bool(self.earlier))
         patch.setattr(_curator, "secrets", SimpleNamespace(randbits=keys.getrandbits))
         patch.setattr(_curator, "NOISE_BLOCK", 1)
+        costing = StepPlan.costing
+        patch.setattr(StepPlan, "costing", lambda *given: replace(costing(*given), clip=CLIP))
         # The name that ties held-out rows to a run is random, and drawn before a row is read.
         named = SimpleNamespace(token_hex=lambda _: "name", randbits=keys.getrandbits)
         patch.setattr(_recovery, "secrets", named)
@@ -269,6 +276,28 @@ def check(work, tables, folder, hold_out_odd_row=False):
     return second, after
 
 
+def move_of(action):
+    """How far one more row moves the input of one call on a handle, in sensitivities."""
+    first, rows = Replay(), [[0, 0], [1, 1]]
+    second = Replay(first)
+    for replay, table in ((first, rows), (second, [[1, 0], *rows])):
+        with pytest.MonkeyPatch.context() as patch:
+            replay.install(patch)
+            action(handle(table, (2, 2)))
+    (move,) = second.moves
+    return move
+
+
+@torch.no_grad()
+def worst_step(private, opacus=False):
+    """A DP-SGD step in which the added row's gradient and a fake's lie on different weights."""
+    network = Discriminator(Architecture((2, 2), 1, 1, 1))
+    for weights, value in zip(network.parameters(), (0, 1, 100, -100), strict=True):
+        weights.fill_(value)
+    plan = replace(private.plan_steps(Allowance("gan", 1), 1, 1, 10), opacus=opacus)
+    private.gradient_of(network, plan).backward(torch.tensor([[1.0, 0, 0, 1]]))
+
+
 def neighbours(method):
     """The text of two CSV files. For laplace, the odd row replaces one at the opposite bounds."""
     if method == "laplace":
@@ -285,6 +314,9 @@ def training(method, gan=(), schema=SCHEMA, **options):
         schema = {"columns": numbers}
     if method == "pmw-pub":
         options["public"] = patients(100, seed=9)
-    options |= {"method": method, "config": QUICK | {"gan": QUICK["gan"] | dict(gan)}}
+    # On a busy machine, a solver that stops by the clock could answer differently in each run.
+    patient = QUICK["queries"] | {"solver_seconds": 600}
+    options["config"] = QUICK | {"gan": QUICK["gan"] | dict(gan), "queries": patient}
+    options["method"] = method
     options |= {"epsilon": 5, "seed": 0, "device": "cpu", "wandb": "offline", "progress": False}
     return lambda **more: [dpgen.train("data.csv", schema, out="run", **options, **more).privacy]

@@ -49,6 +49,7 @@ CASES = {method: training(method) for method in get_args(MethodName)} | {
 # For each of the curator's methods, a case that must call it.
 CALLED_BY = {
     "counts": "independent",
+    "links": "boosted-gan",
     "choose": "mwem",
     "draw": "dualquery",
     "sampled_sum": "dpgan",

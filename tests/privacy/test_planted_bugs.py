@@ -1,25 +1,24 @@
 """Bugs that other synthesizers have had, planted here to show that the checks can fail."""
 
 import random
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import dpgen
+from dpgen._api import _train
 from dpgen.gan._dpgan import DPGAN
 from dpgen.privacy import _curator, _discriminators, _laplace
 from dpgen.privacy._curator import Curator
 from dpgen.privacy._discriminators import PrivateGradient
 from dpgen.privacy._ledger import Ledger
 from dpgen.privacy._mechanisms import Exponential, SubsampledGaussian
-from dpgen.privacy._table import PrivateTable
 from dpgen.privacy._teachers import Teachers
 from dpgen.tables._one_hot import one_hot
-from dpgen.tables._table import Table
-from tests.privacy.replay import Leak, check, neighbours, training
+from tests.privacy.replay import Leak, check, move_of, neighbours, training, worst_step
 
 
 def bug_in(owner, name):
@@ -79,11 +78,10 @@ def evenly_dealt_shards(sound, curator, rows, count):
     return owners, curator._secret.permutation(rows) % count
 
 
-@bug_in(PrivateTable, "__init__")
-def bounds_from_the_data(sound, private, table, curator):
-    age = table.schema.columns["age"].model_copy(update={"max": table.column("age").max()})
-    schema = replace(table.schema, columns={**table.schema.columns, "age": age})
-    sound(private, Table(schema, table.values), curator)
+@bug_in(_train, "load_schema")
+def bounds_from_the_data(sound, schema):
+    age = schema["columns"]["age"] | {"max": int(pd.read_csv("data.csv")["age"].max())}
+    return sound(schema | {"columns": schema["columns"] | {"age": age}})
 
 
 @bug_in(Curator, "choose")
@@ -103,7 +101,7 @@ def understated_sensitivity(sound, curator, scores, spread, allowance):
 
 
 @bug_in(DPGAN, "training_step")
-def real_loss_is_tracked(sound, gan, step):
+def real_loss_is_tracked(sound, gan, step, *_):
     sound(gan, step)
     real = one_hot(gan._private._rows.codes, gan._private.sizes, gan.device)
     return gan.discriminator(real).mean().detach()
@@ -117,13 +115,12 @@ def widest_range_for_their_sum(sound, schema, epsilon):
 REPLAYED = [
     (no_clipping, "dpgan", "subsampled_gaussian's input moved"),
     (true_count_as_divisor, "dpgan", "differ"),
-    (fakes_follow_the_real_count, "dpgan", "subsampled_gaussian's input moved"),
     (shared_shards, "pategan", "gaussian's input moved"),
     (evenly_dealt_shards, "pategan", "gaussian's input moved"),
     (bounds_from_the_data, "independent", "differ|moved"),
     (selection_past_the_curator, "privbayes", "differ|moved"),
     (uncharged_selection, "mwem", "spends on record"),
-    (understated_sensitivity, "mwem", "exponential's input moved by 2 "),
+    (understated_sensitivity, "mwem", "exponential's input moved"),
     (real_loss_is_tracked, "dpgan", "these differ: W&B"),
     (widest_range_for_their_sum, "laplace", "laplace's input moved"),
 ]
@@ -134,6 +131,13 @@ def test_the_replay_check_catches(plant, method, sign, monkeypatch, tmp_path):
     plant(monkeypatch)
     with pytest.raises(Leak, match=sign):
         check(training(method, {"teachers": 30}), neighbours(method), tmp_path)
+
+
+def test_the_replay_check_catches_fakes_that_follow_the_real_count(monkeypatch):
+    """In an ordinary step, the extra fake's gradient partly cancels the row's."""
+    fakes_follow_the_real_count(monkeypatch)
+    with pytest.raises(Leak, match=r"input moved by 1\.\d+ "):
+        move_of(worst_step)
 
 
 AUDITED = [

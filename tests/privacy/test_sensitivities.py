@@ -9,19 +9,13 @@ from dpgen.privacy._best_mixture import best_mixture_error
 from dpgen.privacy._ledger import Allowance
 from dpgen.privacy._queries import dependence
 from dpgen.tables._marginal import Axis, CodedRows, Marginal
-from tests.privacy.replay import Replay
-from tests.support import handle
+from tests.privacy.replay import move_of, worst_step
 
 
-def replayed(action, sizes):
-    first, rows = Replay(), [[0, 0], [1, 1]]
-    second = Replay(first)
-    for replay, table in ((first, rows), (second, [[1, 0], *rows])):
-        with pytest.MonkeyPatch.context() as patch:
-            replay.install(patch)
-            action(handle(table, sizes))
-    (move,) = second.moves
-    return move
+@pytest.mark.parametrize("opacus", [False, True])
+def test_a_step_stays_within_its_clip_where_no_fake_cancels_the_row(opacus):
+    move = move_of(lambda private: worst_step(private, opacus))
+    assert move == pytest.approx(1, abs=1e-3)
 
 
 @pytest.mark.parametrize("wild", [0.0, -5.0, 1e30, np.inf, np.nan])
@@ -33,7 +27,7 @@ def test_selecting_a_marginal_stays_within_its_bound_whatever_it_is_given(wild):
         discounts, weights = np.array([0, 0, wild]), np.array([50, 50, wild])
         private.select_marginal(marginals, estimates, discounts, weights, Allowance("s", 1))
 
-    assert replayed(select, (2, 2)) == pytest.approx(1)
+    assert move_of(select) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("scale", [1.0, 1e30, np.nan])
@@ -47,7 +41,7 @@ def test_choosing_a_discriminator_stays_within_its_bound_whatever_its_weights(sc
     def choose(private):
         private.choice_among(networks).choose(np.zeros(8), Allowance("s", 1))
 
-    assert 0 < replayed(choose, (2, 2)) <= 1
+    assert 0 < move_of(choose) <= 1
 
 
 @pytest.mark.parametrize("wild", [0.0, 1e30, np.nan])
@@ -59,7 +53,7 @@ def test_drawing_a_query_stays_within_its_bound_whatever_it_is_given(wild, parit
         estimates = np.full(2 * marginal.size, wild)
         private.choice_of_query([marginal]).draw(estimates, Allowance("s", 1), times=3)
 
-    assert replayed(draw, (2, 2)) == pytest.approx(1)
+    assert move_of(draw) == pytest.approx(1)
 
 
 def test_one_row_moves_the_privbayes_score_by_two_at_most():

@@ -100,11 +100,12 @@ def _statistics(run: StoredRun, tables: Sequence[Table]) -> list[float]:
 
 
 def _log_likelihood_ratio(run: StoredRun, coded: Sequence[CodedRows]) -> float:
-    """Of the noisy marginals that the run stores. No test on them does better."""
+    """Of the stored noisy marginals. Where cells' noise is independent, no test does better."""
     ratio = 0.0
     for measured in run.measurements():
         without, within = (rows.counts(measured.marginal) for rows in coded)
-        ratio += (within - without) @ (measured.counts - (without + within) / 2) / measured.sd**2
+        errors = measured.counts - (without + within) / 2
+        ratio += float((within - without) @ errors) / measured.sd**2
     return ratio
 
 
