@@ -1,39 +1,57 @@
 """Studies: what learners can expect, and how methods compare."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+import logging
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
 
 import pandas as pd
+from pydantic import Field
 
+from dpgen._device import check_one_process
 from dpgen._errors import OptionError
-from dpgen._progress import Watcher
+from dpgen._settings import Settings
 from dpgen._types import PathLike
-from dpgen.evaluation import _gaussian_study, _logistic_study
-from dpgen.evaluation._comparison import ComparisonRun, comparison_summary
-from dpgen.evaluation._results_folder import ResultsFolder
-from dpgen.evaluation._study_config import Comparison, GaussianStudy, load_study
-from dpgen.evaluation._study_summary import mean_curves, summary
+from dpgen.evaluation.studies import _gaussian, _logistic
+from dpgen.evaluation.studies._attempt import Failure
+from dpgen.evaluation.studies._cluster import ClusterWorkers, connected
+from dpgen.evaluation.studies._comparison import ComparisonGrid, comparison_summary
+from dpgen.evaluation.studies._config import AnyStudy, Comparison, GaussianStudy, load_study
+from dpgen.evaluation.studies._folder import GAINS, PLOT, RESULTS, SUMMARY, StudyFolder
+from dpgen.evaluation.studies._grid import Cell, Findings
+from dpgen.evaluation.studies._local import LocalWorkers, ThisProcess, environments, usable_gpus
+from dpgen.evaluation.studies._runner import Workers, run_cells
+from dpgen.evaluation.studies._summary import mean_curves, summary
 from dpgen.release._config import ConfigSource
 from dpgen.report._comparison_plot import errors_png, scatter_png
 from dpgen.report._progress_bar import progress_bar
-from dpgen.report._study_plot import study_png
+from dpgen.report._study_plot import gains_png, study_png
 from dpgen.tables._dialect import Dialect
-from dpgen.tables._features import with_outcome
 from dpgen.tables._read import read_table
 from dpgen.tables._schema import SchemaSource, load_schema
-from dpgen.tables._table import TableSource
+from dpgen.tables._table import Table, TableSource
 
-FILES = ["study.csv", "summary.csv", "study.png"]
+log = logging.getLogger(__name__)
+
+AnyGrid: TypeAlias = _gaussian.GaussianGrid | _logistic.LogisticGrid | ComparisonGrid
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """The content of study.csv and summary.csv."""
+    """The content of study.csv and summary.csv. They lack the cells in `failures`, which says
+    for each why it failed."""
 
     results: pd.DataFrame
     summary: pd.DataFrame
+    failures: Mapping[str, str] = field(default_factory=dict)
+
+
+class _Running(Settings):
+    workers: Annotated[int, Field(ge=0, le=256)] | None = None
+    cluster: str | None = None
 
 
 def study(
@@ -42,56 +60,132 @@ def study(
     data: TableSource | None = None,
     schema: SchemaSource | None = None,
     out: PathLike | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
     progress: bool = True,
 ) -> Study:
-    """Repeat trajectories or releases over values of epsilon. On real rows it is not private.
+    """Repeat trajectories or releases over methods and epsilons. On real rows it is not private.
 
-    The arguments are the flags of `dpgen study`.
+    The arguments are the flags of `dpgen study`. Its workers see the rows. A study that stopped
+    goes on from the cells in `out`.
     """
+    how = _Running.from_options({"workers": workers, "cluster": cluster})
+    if how.cluster is not None and how.workers is not None:
+        raise OptionError("workers", "is for local processes. A cluster brings its own.")
+    check_one_process()
     settings = load_study(config)
     dialect = Dialect.from_options({"encoding": encoding, "decimal": decimal})
+    grid, table = _grid(settings, data, schema, dialect)
+    gpus = usable_gpus(grid) if how.cluster is None else []
+
+    with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as path:
+        folder = StudyFolder(Path(path), settings, table)
+        if folder.is_finished():
+            folder.remove_cells()
+            log.warning(f"{out} was finished already, so nothing more was run.")
+            return Study(folder.read_table(RESULTS), folder.read_table(SUMMARY))
+        with (
+            nullcontext() if how.cluster is None else connected(how.cluster) as client,
+            folder.claimed() as scratch,
+        ):
+            cells = grid.cells()
+            kept = folder.kept(cells)
+            left = [cell for cell in cells if cell not in kept]
+            _announce(grid, how, len(kept))
+            with (
+                _workers(grid, how, client, gpus, len(left), scratch) as crew,
+                _resumable(out),
+                progress_bar(progress) as watch,
+            ):
+                failures = run_cells(left, crew, folder.keep, watch)
+            return _conclude(grid, folder, failures, drawn=out is not None)
+
+
+def _grid(
+    settings: AnyStudy, data: TableSource | None, schema: SchemaSource | None, dialect: Dialect
+) -> tuple[AnyGrid, Table | None]:
     if isinstance(settings, GaussianStudy):
         if data is not None or schema is not None:
             raise OptionError(
                 "schema" if data is None else "data", "this study simulates its rows."
             )
-        folder = ResultsFolder(out, FILES, saw_real_rows=False)
-        results = _gathered(partial(_gaussian_study.gaussian_study, settings), progress)
-        title = f"The mean of {settings.repeats} simulations"
-        return _curves(results, _gaussian_study.SCORES, title, folder)
-
+        return _gaussian.GaussianGrid(settings), None
     if data is None or schema is None:
         raise OptionError("data" if data is None else "schema", "this study needs it.")
     table = read_table(data, load_schema(schema), dialect)
     if isinstance(settings, Comparison):
-        run = ComparisonRun(settings, table)
-        folder = ResultsFolder(out, FILES, saw_real_rows=True)
-        results = _gathered(run, progress)
-        means = comparison_summary(results)
-        plot = (
-            scatter_png(run.examples, settings.scatter) if settings.scatter else errors_png(means)
-        )
-        folder.write(results, means, plot)
-        return Study(results, means)
-
-    table = with_outcome(table, "data")
-    _logistic_study.check_table(table, settings)
-    folder = ResultsFolder(out, FILES, saw_real_rows=True)
-    results = _gathered(partial(_logistic_study.logistic_study, table, settings), progress)
-    title = f"NOT PRIVATE. The mean of {settings.splits} splits"
-    return _curves(results, _logistic_study.SCORES, title, folder)
+        return ComparisonGrid(settings, table), table
+    return _logistic.LogisticGrid(settings, table), table
 
 
-def _gathered(run: Callable[[Watcher], Iterable[dict[str, Any]]], progress: bool) -> pd.DataFrame:
-    with progress_bar(progress) as watch:
-        return pd.DataFrame(run(watch))
+def _announce(grid: AnyGrid, how: _Running, done: int) -> None:
+    if not isinstance(grid, _gaussian.GaussianGrid):
+        log.warning(grid.releases.cost(grid.cells()))
+        if how.cluster is not None:
+            log.warning(f"The scheduler at {how.cluster} and its workers see the private rows.")
+        elif how.workers != 0:
+            log.warning("The workers, which are processes on this machine, see the private rows.")
+    if done:
+        log.warning(f"Going on with a study that has {done:,} of its {len(grid.cells()):,} cells.")
 
 
-def _curves(
-    results: pd.DataFrame, scores: Sequence[str], title: str, folder: ResultsFolder
+@contextmanager
+def _workers(
+    grid: AnyGrid, how: _Running, client: Any, gpus: list[str], cells: int, scratch: Path
+) -> Iterator[Workers]:
+    if client is not None:
+        yield ClusterWorkers(client, grid)
+    elif how.workers == 0:
+        yield ThisProcess(grid, scratch)
+    else:
+        with closing(LocalWorkers(grid, scratch, environments(how.workers, cells, gpus))) as local:
+            yield local
+
+
+@contextmanager
+def _resumable(out: PathLike | None) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        if out is not None:
+            log.warning(f"The study stopped. Repeat the command to go on from the cells in {out}.")
+        raise
+
+
+def _conclude(
+    grid: AnyGrid, folder: StudyFolder, failures: Mapping[Cell, Failure], drawn: bool
 ) -> Study:
-    lines = summary(results, scores)
-    folder.write(results, lines, study_png(mean_curves(results, scores), scores, title))
-    return Study(results, lines)
+    """The table is read back from the folder, so a stop makes no difference to it."""
+    found = folder.kept(grid.cells())
+    results = pd.DataFrame(cell.columns() | row for cell in found for row in found[cell].rows)
+    reasons = {str(cell): failure.reason for cell, failure in failures.items()}
+    if failures:
+        folder.write_partial(results, failures)
+        if not found:
+            raise ChildProcessError(f"every cell failed. The first: {next(iter(reasons.values()))}")
+        log.warning(f"{len(failures):,} cell(s) failed, and the results leave them out.")
+    if isinstance(grid, ComparisonGrid):
+        lines = comparison_summary(results)
+    else:
+        lines = summary(results, grid.SCORES)
+    if drawn and not failures:
+        folder.write_tables(results, lines)
+        folder.finish(_plots(grid, found, results, lines))
+    return Study(results, lines, reasons)
+
+
+def _plots(
+    grid: AnyGrid, found: Mapping[Cell, Findings], results: pd.DataFrame, lines: pd.DataFrame
+) -> dict[str, bytes]:
+    if isinstance(grid, ComparisonGrid):
+        columns = grid.config.scatter
+        return {PLOT: scatter_png(grid.examples(found), columns) if columns else errors_png(lines)}
+    curves = mean_curves(results, grid.SCORES)
+    if isinstance(grid, _gaussian.GaussianGrid):
+        title = f"The mean of {grid.config.repeats} simulations"
+        return {PLOT: study_png(curves, grid.SCORES, title)}
+    title = f"NOT PRIVATE. The mean of {grid.config.splits} splits"
+    gains = {GAINS: gains_png(lines, title)} if lines["variant"].nunique() > 1 else {}
+    return {PLOT: study_png(curves, grid.SCORES, title)} | gains

@@ -6,7 +6,7 @@ from typing import Any
 import dpgen
 from dpgen.cli import _flags
 
-SUMMARY = "Compare losses or methods over repeats. Not private."
+SUMMARY = "Compare methods or losses over a grid of epsilons and repeats. Not private."
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -14,11 +14,19 @@ def declare(parser: ArgumentParser) -> None:
     add("--config", required=True, metavar="YAML", help="the study; see configs/studies")
     add("--data", metavar="CSV", help="the real table, for all but a Gaussian study")
     add("--schema", metavar="YAML", help="its schema")
-    _flags.results(parser)
+    add("--out", required=True, metavar="DIR", help="for the results; a stopped study goes on")
+    add("--workers", metavar="N", help="local processes (default: a GPU or a core each; 0: none)")
+    add("--cluster", metavar="ADDRESS", help="a Dask scheduler; it and its workers see the rows")
     _flags.dialect(parser)
     _flags.quiet(parser)
 
 
 def run(**options: Any) -> None:
-    print(dpgen.study(**options).summary.to_string(index=False, float_format="{:.4g}".format))
-    print(f"Wrote study.csv, summary.csv and study.png to {options['out']}.")
+    study, out = dpgen.study(**options), options["out"]
+    print(study.summary.to_string(index=False, float_format="{:.4g}".format))
+    if study.failures:
+        raise ChildProcessError(
+            f"the study is not whole. In {out}, failures.txt says why, and partial.csv has the "
+            "other cells. Repeat the command to try the failed ones again."
+        )
+    print(f"The results are in {out}: study.csv, summary.csv and study.png.")

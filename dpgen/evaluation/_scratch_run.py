@@ -22,10 +22,15 @@ def check_run(
 
 
 def scratch_run(
-    private: Table, config: Config, public: Table | None = None, non_private: bool = False
+    private: Table,
+    config: Config,
+    public: Table | None = None,
+    non_private: bool = False,
+    *,
+    within: Path | None = None,
 ) -> StoredRun:
-    """Its folder is gone when this returns, but it can still be sampled."""
-    with tempfile.TemporaryDirectory() as folder:
+    """Its folder, made `within` another, is gone when this returns, but it can still be sampled."""
+    with tempfile.TemporaryDirectory(dir=within) as folder:
         given = private.to_frame(), private.schema, Dialect(), config, Path(folder), public
         unwatched = nullcontext(lambda progress: None)
         run_training(Request(*given, non_private=non_private, resumable=False), lambda _: unwatched)

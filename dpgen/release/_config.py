@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, Field, model_validator
 
+from dpgen._device import DeviceName, without_device_counts
 from dpgen._settings import Seed, Settings, read_yaml
 from dpgen._types import PathLike
 from dpgen.queries._stated_workload import Workload
@@ -91,7 +92,7 @@ class Config(Settings):
     rows: Rows | None = None
     holdout: Annotated[float, Field(gt=0, le=0.9)] | None = None
     seed: Seed | None = None
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: DeviceName = "auto"
     wandb: Literal["off", "offline", "online"] = "off"
     budget: BudgetConfig = BudgetConfig()
     gan: GanConfig = GanConfig()
@@ -99,6 +100,11 @@ class Config(Settings):
     marginals: MarginalsConfig = MarginalsConfig()
     queries: QueriesConfig = QueriesConfig()
     workload: Workload | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_device(cls, entries: Any) -> Any:
+        return without_device_counts(entries)
 
     @model_validator(mode="after")
     def _needed_stages_stay(self) -> Self:
