@@ -129,11 +129,7 @@ class StudyFolder:
     def read_table(self, name: str) -> pd.DataFrame:
         with reading(self.path / name):
             return pd.read_csv(
-                self.path / name,
-                dtype={"variant": str},
-                keep_default_na=False,
-                na_values=[""],
-                float_precision="round_trip",
+                self.path / name, dtype={"variant": str}, keep_default_na=False, na_values=[""]
             )
 
     def _file(self, cell: Cell) -> Path:
