@@ -47,10 +47,11 @@ def test_the_pmse_ratio_and_regressions_tell_real_rows_from_shuffled_columns():
     )
     assert good.overall["pmse_ratio"] == pytest.approx(1, abs=0.3)
     assert bad.overall["pmse_ratio"] > 2
-    rmse = [result.regressions.query("column == 'age'")["rmse"].tolist() for result in (good, bad)]
-    assert rmse[0][0] == pytest.approx(rmse[0][1], rel=0.02)
-    assert rmse[1][0] > 1.1 * rmse[1][1]
-    assert (good.prediction[["accuracy", "pr_auc"]] > 0.65).all(axis=None)
+    near, far = (r.regressions.set_index(["column", "trained_on"])["rmse"] for r in (good, bad))
+    assert near["age", "synthetic"] == pytest.approx(near["age", "real"], rel=0.02)
+    assert far["age", "synthetic"] > 1.1 * far["age", "real"]
+    scores = good.prediction.query("trained_on != 'independent'")
+    assert (scores[["accuracy", "pr_auc"]] > 0.65).all(axis=None)
 
 
 def test_prediction_tells_good_rows_from_rows_of_one_class():
@@ -58,7 +59,7 @@ def test_prediction_tells_good_rows_from_rows_of_one_class():
         scores = dpgen.utility(synthetic, SCHEMA, data=patients(500), test=patients(500, 1))
         return scores.prediction.groupby("trained_on")["auroc"].min()
 
-    assert (aurocs(patients(500, 2)) > 0.75).all()
+    assert (aurocs(patients(500, 2))[["real", "synthetic"]] > 0.75).all()
     assert aurocs(patients(500, 2).assign(ill="no"))["synthetic"] == 0.5
 
 

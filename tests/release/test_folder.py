@@ -47,7 +47,7 @@ def test_every_saved_pair_loads_and_differs_from_the_others(train):
 def test_the_folder_holds_no_pickle_and_no_path(train, workdir):
     (workdir / "data.csv").rename("canary.csv")
     files = [path for path in train("canary.csv").path.rglob("*") if path.is_file()]
-    assert {path.suffix for path in files} == {".json", ".yaml", ".safetensors", ".csv"}
+    assert {path.suffix for path in files} == {".json", ".yaml", ".safetensors", ".csv", ".html"}
     for path in files:
         assert b"canary" not in path.read_bytes()
         assert bytes(workdir) not in path.read_bytes()

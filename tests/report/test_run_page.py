@@ -33,7 +33,7 @@ def test_every_method_gets_a_page_whose_stages_are_the_claims(train, method):
     stages = spending(run.privacy)
     assert {stage.name for stage in stages} == {spend["stage"] for spend in run.privacy["spends"]}
     assert all(stage.purpose and stage.purpose in page for stage in stages)
-    assert 0.9 < sum(stage.share for stage in stages) <= 1
+    assert 0.9 < sum(stage.share for stage in stages) < 1 + 1e-9
     assert "NOT PRIVATE" in page
     assert "May be published" not in page
 
