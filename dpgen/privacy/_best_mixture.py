@@ -1,7 +1,8 @@
 """PMW-Pub's best mixture error: the least, over weights on a support, of the worst count's error.
 
 One row moves it by at most 1, but only at the exact optimum. So it is closed in on from both sides:
-a linear programme on some of the queries bounds it from below, and any weights bound it from above.
+any weighing of the queries bounds it from below, and any weights on the rows bound it from above.
+The solvers only propose both. Each bound is worked out here, so no solver's tolerance enters it.
 """
 
 from collections.abc import Sequence
@@ -39,8 +40,12 @@ def best_mixture_error(
             return bound
         # The programme's own worst queries are slow to help, but make sure that this ends.
         new = _worst(errors, bound, active)
-        active = np.r_[active, new if len(new) else _worst(vertex_errors, bound, active)]
-        vertex, bound = _programme(queries[active], counts[active], total, bound)
+        new = new if len(new) else _worst(vertex_errors, bound, active)
+        if not len(new):
+            raise RuntimeError("the solver is too coarse to find the best mixture error")
+        active = np.r_[active, new]
+        vertex, least = _programme(queries[active], counts[active], total)
+        bound = max(bound, least)
         vertex_errors = np.abs(queries @ vertex - counts)
         if vertex_errors.max() <= bound + TOLERANCE:
             return bound
@@ -78,13 +83,15 @@ def _descend(queries: sparse.csr_array, counts: Floats, weights: Floats, bound: 
     return total * roots**2 / (roots @ roots)
 
 
-def _programme(
-    queries: sparse.csr_array, counts: Floats, total: float, least: float
-) -> tuple[Floats, float]:
-    """The best weights for these queries alone, and their worst error or else `least`."""
+def _programme(queries: sparse.csr_array, counts: Floats, total: float) -> tuple[Floats, float]:
+    """The best weights for these queries alone, and an error that no weights go under."""
     error_only = np.r_[np.zeros(queries.shape[1]), 1]
     limits = sparse.hstack([sparse.vstack([queries, -queries]), -np.ones((2 * len(counts), 1))])
     solved = linprog(
         error_only, limits, np.r_[counts, -counts], [1 - error_only], [total], method="highs-ipm"
     )
-    return solved.x[:-1], max(least, solved.fun)
+    weights = solved.x[:-1].clip(0)
+    over, under = solved.ineqlin.marginals.reshape(2, -1)
+    # If |y| sums to 1 at most, the worst error is at least y·(answers − counts), for any weights.
+    y = (under - over) / max(1, np.abs(under - over).sum())
+    return weights * total / weights.sum(), float(total * (queries.T @ y).min() - y @ counts)

@@ -16,7 +16,7 @@ import numpy as np
 import safetensors.numpy
 import torch
 
-from dpgen._errors import InputError
+from dpgen._errors import InputError, OptionError
 from dpgen._files import reading, write_bytes
 from dpgen.privacy._ledger import Ledger
 from dpgen.privacy._mechanisms import M
@@ -28,6 +28,7 @@ RESERVED_PART = 0.04
 BLOCK_VALUES = 2**22
 MOST_VALUES = 2**28
 LEAST_LEFT = 1e-9
+SUM_ROUNDING = 1e-9  # a resumed ledger adds up the same costs in another order
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Journal:
                 f"the run has spent all of epsilon {ledger.epsilon:g}, and cannot end."
             )
         self._folder, self._ledger, self._record = folder, ledger, record
+        self._check_paid_for()
         self._blocks = 0
         self._earlier: Iterator[tuple[dict[str, Any], Any]] | None = self._stored()
         self._unsaved: list[tuple[dict[str, Any], Any]] = []
@@ -88,11 +90,24 @@ class Journal:
         if self._unsaved and self._saved_values < MOST_VALUES:
             notes, values = zip(*self._unsaved, strict=True)
             arrays = {str(at): torch.as_tensor(v).cpu().numpy() for at, v in enumerate(values)}
-            content = safetensors.numpy.save(arrays, {"notes": json.dumps(notes)})
+            header = {"notes": json.dumps(notes), "spent": repr(float(self._ledger.spent))}
+            content = safetensors.numpy.save(arrays, header)
             write_bytes(self._block(self._blocks), content, secret=True)
             self._blocks += 1
             self._saved_values += self._unsaved_values
         self._unsaved, self._unsaved_values = [], 0
+
+    def _check_paid_for(self) -> None:
+        """With an older statement, such as a backup's, the newer answers would come free."""
+        for path in self._folder.glob("answers-*"):
+            with reading(path), safetensors.safe_open(path, "numpy") as file:
+                spent = float(file.metadata()["spent"])
+            if not spent <= self._ledger.spent * (1 + SUM_ROUNDING):
+                raise OptionError(
+                    "resume",
+                    f"{self._folder} holds answers that the run's privacy.json does not list. "
+                    "Put back the run folder as it was when the run last stopped.",
+                )
 
     def _block(self, number: int) -> Path:
         return self._folder / f"answers-{number:06d}.safetensors"

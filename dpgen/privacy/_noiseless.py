@@ -29,11 +29,10 @@ class NoiselessCurator(Curator):
     def statement(self) -> dict[str, Any]:
         return super().statement() | {"epsilon": None, "delta": None, "neighbours": None}
 
-    def counts(self, counts: Floats, allowance: Allowance, about: str = "") -> tuple[Floats, float]:
+    def _perturbed(
+        self, counts: Floats, sensitivity: float, allowance: Allowance, about: str = ""
+    ) -> tuple[Floats, float]:
         return counts.astype(float), Gaussian.costing(allowance.rho).noise_multiplier
-
-    def votes(self, votes: Floats, allowance: Allowance) -> Floats:
-        return votes
 
     def choose(self, scores: Floats, spread: float, allowance: Allowance) -> int:
         return int(scores.argmax())

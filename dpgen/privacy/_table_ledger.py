@@ -1,10 +1,12 @@
 """A ledger for a table, across runs. Their claims add up, and a run past the cap is refused.
 
 Plain sums hold however each run was chosen, as long as the caps are fixed first (Rogers et al.
-2016). A run counts in full from its start, whether or not it ends.
+2016). A run counts in full from its start, whether or not it ends. Resumed in another folder, it
+counts again: that may be a copy, and each copy can spend what was left.
 """
 
 import json
+import logging
 import math
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,6 +17,8 @@ from pydantic import Field
 from dpgen._errors import OptionError
 from dpgen._files import check_version, make_folder, reading, write_json
 from dpgen._settings import Settings
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 DELTA_CAP = 1e-4
@@ -30,13 +34,9 @@ class TableLedger(Settings):
         """The file's content with this run in it once, or a refusal."""
         book = self._read()
         with reading(self.ledger):
-            others = [run for run in book["runs"] if run["name"] != name]
-            run: dict[str, Any] = {
-                "name": name,
-                "out": str(out),
-                "epsilon": epsilon,
-                "delta": delta,
-            }
+            identity = {"name": name, "out": str(out.resolve())}
+            others = [run for run in book["runs"] if not identity.items() <= run.items()]
+            run: dict[str, Any] = {**identity, "epsilon": epsilon, "delta": delta}
             spent = {part: math.fsum(other[part] for other in others) for part in CAPS}
             for part, cap in CAPS.items():
                 if not spent[part] + run[part] <= book[cap] * (1 + 1e-12):
@@ -52,6 +52,8 @@ class TableLedger(Settings):
         path = self.ledger.resolve()
         make_folder(path.parent, "ledger")
         with FileLock(path.with_name(f".{path.name}.lock")):
+            if not path.exists():
+                log.warning(f"{path} is a new ledger, so it counts no earlier run.")
             write_json(path, self.with_run(name, out, epsilon, delta))
 
     def _read(self) -> dict[str, Any]:

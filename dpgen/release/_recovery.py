@@ -36,6 +36,7 @@ class State:
 class Recovery:
     def __init__(self, run: Path) -> None:
         self._run, self.path = run, Path(f"{run.resolve()}.resume")
+        self._held = False
 
     @property
     def exists(self) -> bool:
@@ -51,9 +52,11 @@ class Recovery:
         except Timeout:
             raise OptionError("out", f"another run is writing to {self._run}.") from None
         with lock:
+            self._held = True
             try:
                 yield
             finally:
+                self._held = False
                 if not self.exists:
                     self.remove()
 
@@ -64,6 +67,8 @@ class Recovery:
     def read(self) -> State:
         if not self.exists:
             raise OptionError("resume", self._account())
+        if not self._held:  # the state appeared after the caller found nothing to lock
+            raise OptionError("out", f"another run is writing to {self._run}.")
         with reading(self.path / STATE):
             content = json.loads((self.path / STATE).read_bytes())
             check_version(self.path, content.pop("format_version"), FORMAT_VERSION)

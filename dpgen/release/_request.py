@@ -75,7 +75,8 @@ def _check_method(request: Request) -> None:
         raise OptionError("public", "pmw-pub needs a public table.")
     if request.public is not None and not (has_gan or method == "pmw-pub"):
         raise OptionError("public", f"is for pmw-pub and the GAN methods, and not {method}.")
-    if request.ledger and (request.non_private or method == "laplace"):
+    unprotected = request.non_private or request.insecure_noise_seed is not None
+    if request.ledger and (unprotected or method == "laplace"):
         raise OptionError("ledger", "cannot add up a run with another guarantee, or with none.")
     if request.non_private:
         if not has_gan:

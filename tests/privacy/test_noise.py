@@ -5,8 +5,10 @@ import pytest
 from scipy import stats
 
 from dpgen._progress import silent
+from dpgen.privacy._curator import secret_generator
 from dpgen.privacy._ledger import Allowance
 from dpgen.privacy._mechanisms import SubsampledGaussian
+from dpgen.privacy._noiseless import NoiselessCurator
 from dpgen.privacy._table import MIN_NOISY_ROWS, PrivateTable
 from dpgen.queries._columns import measure_columns
 from dpgen.tables._marginal import Axis, Marginal
@@ -75,3 +77,16 @@ def test_measuring_the_columns_spends_its_allowance_exactly():
 def test_a_handle_cannot_be_copied_or_pickled():
     with pytest.raises(TypeError, match="repeat its noise"):
         copy.deepcopy(handle([[0]], (1,)))
+
+
+def test_the_secret_generator_is_chacha20_and_uses_its_whole_key():
+    first_block = "76b8e0ada0f13d90405d6ae55386bd28"  # of the zero key, in RFC 8439
+    assert secret_generator(0).bytes(16).hex() == first_block
+    assert len({secret_generator(1 << bit).bytes(16) for bit in range(256)}) == 256
+
+
+def test_the_non_private_baseline_measures_links_without_noise():
+    private = handle([[0, 0], [1, 1], [1, 1]], (2, 2), NoiselessCurator(0))
+    pair = Marginal((Axis.whole(0, 2), Axis.whole(1, 2)))
+    measured = private.measure_links(pair, Allowance("marginals", 1e-3))
+    assert measured.counts == pytest.approx([1, 0, 0, 2])

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from dpgen.gan._networks import Architecture, new_pair
+from dpgen.privacy import _best_mixture
 from dpgen.privacy._best_mixture import best_mixture_error
 from dpgen.privacy._ledger import Allowance
 from dpgen.privacy._queries import dependence
@@ -77,3 +78,18 @@ def test_the_best_mixture_error_in_twos_moves_by_one_at_most():
         )
         moves.append(abs(round(after / 2) - round(before / 2)))
     assert max(moves) == 1
+
+
+def test_a_solver_that_overstates_its_optimum_cannot_raise_the_best_mixture_error(monkeypatch):
+    pair = Marginal((Axis.whole(0, 2), Axis.whole(1, 2)))
+    rows = CodedRows(np.array([[0, 0], [1, 1]] * 20))
+    support = CodedRows(np.array([[0, 0], [1, 1]]))
+    solve = _best_mixture.linprog
+
+    def overstating(*given, **named):
+        solved = solve(*given, **named)
+        solved.fun += 5
+        return solved
+
+    monkeypatch.setattr(_best_mixture, "linprog", overstating)
+    assert best_mixture_error(rows, support, [pair], 60) == pytest.approx(10)

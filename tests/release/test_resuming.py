@@ -150,6 +150,24 @@ def test_a_run_that_computes_differently_pays_again(run, monkeypatch, drawn, cap
     assert "differs" in caplog.text
 
 
+def test_an_older_statement_does_not_get_newer_answers_free(run, out, monkeypatch):
+    interrupt_at(monkeypatch, 3, 15)
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    backup = (out / "privacy.json").read_bytes()
+    with pytest.raises(KeyboardInterrupt):
+        run(resume=True)
+    (out / "privacy.json").write_bytes(backup)
+    with pytest.raises(dpgen.InputError, match=r"answers that the run's privacy\.json does not"):
+        run(resume=True)
+
+
+def test_a_run_is_never_resumed_without_its_lock(run, out, disk):
+    disk.fills_during(run, 20)
+    with pytest.raises(dpgen.InputError, match="another run is writing"):
+        Recovery(out).read()
+
+
 def test_the_same_rows_stay_held_out(run, out, disk, monkeypatch):
     trained, count = [], PrivateTable.count
 
@@ -188,7 +206,8 @@ def test_other_inputs_are_refused_and_cost_nothing(run, out, disk, change, named
 
 def test_what_recognises_the_table_is_not_published(run, out, disk):
     disk.fills_during(run, 20)
-    state = Recovery(out).read()
+    with (recovery := Recovery(out)).locked():
+        state = recovery.read()
     assert Recovery(out).path.stat().st_mode & 0o777 == 0o700
     published = b"".join(path.read_bytes() for path in run(resume=True).path.rglob("*.*"))
     assert state.inputs["the table"].encode() not in published

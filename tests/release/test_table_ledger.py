@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -13,7 +14,8 @@ def ledger(tmp_path):
 
 @pytest.fixture
 def run(train, ledger):
-    return lambda **options: train(**{"method": "independent", "ledger": ledger} | options)
+    defaults = {"method": "independent", "ledger": ledger, "insecure_noise_seed": None}
+    return lambda **options: train(**defaults | options)
 
 
 def test_runs_add_up_to_the_cap_and_no_further(run, ledger, tmp_path):
@@ -33,13 +35,22 @@ def test_delta_has_a_cap_too(run):
         run()
 
 
-def test_a_stopped_run_counts_once(run, ledger, tmp_path, monkeypatch):
+def test_a_stopped_run_counts_once_and_its_copy_again(run, ledger, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(PrivateTable, "coded", lambda *_: 1 / 0)
         run(cap=1, out=tmp_path / "run")
     assert json.loads(ledger.read_text())["epsilon"] == 1
+    for suffix in ("", ".resume"):
+        shutil.copytree(tmp_path / f"run{suffix}", tmp_path / f"copy{suffix}")
     run(cap=1, out=tmp_path / "run", resume=True)
     assert len(json.loads(ledger.read_text())["runs"]) == 1
+    with pytest.raises(dpgen.InputError, match="1 more is refused"):
+        run(out=tmp_path / "copy", resume=True)
+
+
+def test_seeded_noise_has_no_epsilon_to_add(run):
+    with pytest.raises(dpgen.InputError, match="or with none"):
+        run(cap=1, insecure_noise_seed=0)
 
 
 def test_a_refused_table_costs_nothing(run, ledger):
@@ -48,12 +59,13 @@ def test_a_refused_table_costs_nothing(run, ledger):
     assert not ledger.exists()
 
 
-def test_a_ledger_is_never_started_or_raised_by_accident(run, ledger):
+def test_a_ledger_is_never_started_or_raised_by_accident(run, ledger, caplog):
     with pytest.raises(dpgen.InputError, match="Start it with --cap"):
         run()
     with pytest.raises(dpgen.InputError, match="ledger: is required"):
         run(cap=1, ledger=None)
     run(cap=1)
+    assert "is a new ledger" in caplog.text
     with pytest.raises(dpgen.InputError, match="fixed it at 1"):
         run(cap=5)
     ledger.write_text("{}")
