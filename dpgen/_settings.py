@@ -9,7 +9,9 @@ import yaml
 
 from dpgen._errors import InputError, OptionError, quote, suggest
 
-MAX_YAML_BYTES = 1_000_000
+MAX_YAML_BYTES = 10_000_000
+MAX_YAML_DEPTH = 20
+MAX_YAML_ENTRIES = 200_000
 
 Seed = Annotated[int, pydantic.Field(ge=0, lt=2**63)]
 
@@ -69,7 +71,7 @@ def _first_problem(error: pydantic.ValidationError) -> tuple[str, str]:
     return entry, f"{problem}."
 
 
-class _TextLoader(yaml.BaseLoader):
+class _TextLoader(yaml.CBaseLoader):
     """Keeps every scalar as written, so `no`, `007` and `1.10` stay text until a field types it."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
@@ -86,9 +88,12 @@ class _TextLoader(yaml.BaseLoader):
 
 def read_yaml(path: Path) -> Any:
     try:
-        if path.stat().st_size > MAX_YAML_BYTES:
+        with path.open("rb") as file:
+            content = file.read(MAX_YAML_BYTES + 1)
+        if len(content) > MAX_YAML_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_YAML_BYTES:,} bytes.")
-        return yaml.load(path.read_bytes(), Loader=_TextLoader)
+        _check_extent(content, path)
+        return yaml.load(content, Loader=_TextLoader)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
@@ -96,8 +101,28 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"{path}{line}: not valid YAML: {error.problem}.") from None
     except yaml.YAMLError:
         raise InputError(f"{path} is not YAML text. Save it as UTF-8.") from None
-    except RecursionError:
-        raise InputError(f"{path} is nested too deeply.") from None
+
+
+def _check_extent(content: bytes, path: Path) -> None:
+    """Before anything is built. An alias counts as all that it repeats."""
+    entries = 0
+    sizes: dict[str | None, int] = {}
+    unclosed: list[tuple[str | None, int]] = []
+    for event in yaml.parse(content, Loader=_TextLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, entries))
+            entries += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = unclosed.pop()
+            sizes[anchor] = entries - before
+        elif isinstance(event, yaml.NodeEvent):
+            entries += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(unclosed) > MAX_YAML_DEPTH:
+            raise InputError(f"{path} is nested too deeply: the limit is {MAX_YAML_DEPTH} levels.")
+        if entries > MAX_YAML_ENTRIES:
+            raise InputError(
+                f"{path} has over {MAX_YAML_ENTRIES:,} entries, with its aliases written out."
+            )
 
 
 def to_yaml(entries: object) -> bytes:

@@ -10,7 +10,10 @@ from collections.abc import Callable, Hashable, Iterable
 from decimal import Decimal
 
 from dpgen._errors import quote, suggest
-from dpgen.tables._schema import Category, Column, Number, fold
+from dpgen.tables._columns import TRUTHS, Boolean, Category, Column, Date, Number, fold
+from dpgen.tables._dates import in_centuries, readings
+
+UNLISTED = -1  # in place of a position, in a category that has an `other`
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
 _GROUPED_NUMBER = {
@@ -21,6 +24,15 @@ _GROUPED_NUMBER = {
 
 class CellError(ValueError):
     """Why a cell cannot be read. The table's reader adds where it is."""
+
+
+class _Unknown(CellError):
+    """The search for a near value is slow among thousands, so it waits until it is shown."""
+
+    def __str__(self) -> str:
+        text, values = self.args
+        hint = suggest(text, values) or " Add it to the column's 'values', or to 'missing'."
+        return f"{quote(text)} is not one of the schema's values.{hint}"
 
 
 def _read_with_mark(text: str, mark: str) -> float | None:
@@ -71,6 +83,8 @@ def cell_reader(
         text = fold(text)
         if text in missing_words:
             return read_missing()
+        if isinstance(column, Date):
+            return _read_date(text, column)
         number = _read_number(text.replace("\N{MINUS SIGN}", "-"), column, decimal, comma_separated)
         return read_missing() if number in missing_values else number
 
@@ -84,6 +98,7 @@ def _category_reader(
     by_folded = _unambiguous(map(fold, column.values))
     by_number = _unambiguous(map(_as_number, column.values))
     missing_values = missing_numbers(missing_words)
+    truths = TRUTHS if isinstance(column, Boolean) else {}
 
     def read(text: str) -> float:
         # The declared spelling comes first, so a category `NA` is not taken for a missing value.
@@ -95,12 +110,17 @@ def _category_reader(
             return by_folded[folded]
         if folded in missing_words:
             return read_missing()
+        if folded in truths:
+            return truths[folded]
         if (number := _as_number(folded)) in by_number:
             return by_number[number]
         if number is not None and float(number) in missing_values:
             return read_missing()
-        hint = suggest(text, column.values) or " Add it to the column's 'values', or to 'missing'."
-        raise CellError(f"{quote(text)} is not one of the schema's values.{hint}")
+        if column.other is not None:
+            return UNLISTED
+        if truths:
+            raise CellError(f"{quote(text)} is not true or false, yes or no, or 1 or 0.")
+        raise _Unknown(text, column.values)
 
     return read
 
@@ -127,3 +147,21 @@ def _read_number(text: str, column: Number, decimal: str | None, comma_separated
             "with --decimal . or --decimal ,"
         )
     return numbers[0]
+
+
+def _read_date(text: str, column: Date) -> float:
+    found = readings(text, column.format)
+    days = sorted({day for r in found for day in in_centuries(r, column.min, column.max)})
+    if len(days) == 1:
+        return days[0]
+    if days:
+        remedy = "Write the year in full."
+        if len(found) > 1:
+            remedy = 'Give the column\'s format in the schema, such as "%d/%m/%Y" or "%m/%d/%Y".'
+        first, second = map(column.shown, days[:2])
+        raise CellError(f"{quote(text)} could be {first} or {second}. {remedy}")
+    remedy = "Correct it or the column's 'format', or list it under 'missing' in the schema."
+    if re.fullmatch(r"\d{5}([.,]\d+)?", text):
+        remedy = "If it is a spreadsheet's count of days, format the column as dates and save again."
+    (example,) = column.spelt([column.max])
+    raise CellError(f"{quote(text)} is not a date like {example}. {remedy}")

@@ -73,6 +73,16 @@ class Coding:
             for name, column in self.schema.columns.items()
         )
 
+    def ends(self, name: str) -> Floats:
+        """Each code's least and greatest value, in a row. A missing value's are NaN."""
+        column = self.schema.columns[name]
+        if isinstance(column, Category):
+            ends: Floats = np.arange(len(column.values), dtype=float)[:, None].repeat(2, axis=1)
+        else:
+            edges = self.bins[name].edges[self.bins[name].starts]
+            ends = column.from_ticks(np.c_[edges[:-1], edges[1:] - 1])
+        return np.r_[ends, np.full((int(column.nullable), 2), np.nan)]
+
     @property
     def labels(self) -> list[list[str]]:
         """Each column's codes in words. A bin is its first and last value."""
@@ -81,10 +91,8 @@ class Coding:
             if isinstance(column, Category):
                 words = list(column.values)
             else:
-                edges = self.bins[name].edges[self.bins[name].starts]
-                ends = column.from_ticks(np.c_[edges[:-1], edges[1:] - 1])
-                spelt = ([f"{end:z.{column.places}f}" for end in pair] for pair in ends)
-                words = [" to ".join(dict.fromkeys(pair)) for pair in spelt]
+                ends = self.ends(name)[: len(self.bins[name])]
+                words = [" to ".join(dict.fromkeys(column.spelt(pair))) for pair in ends]
             labels.append(words + ["(missing)"] * column.nullable)
         return labels
 
@@ -113,7 +121,7 @@ class Coding:
 
     def _off_missing_words(self, ticks: Ints, column: Number) -> Ints:
         """Where 99 stands for a missing value, a drawn 99 would be read back as one."""
-        numbers = np.array([*missing_numbers(self.schema.missing)])
+        numbers = np.array([*missing_numbers(() if column.type == "date" else self.schema.missing)])
         taken = column.to_ticks(numbers)
         taken = taken[column.from_ticks(taken) == numbers]
         for tick in taken:

@@ -1,11 +1,13 @@
 """Finding a table's header: the first line that names all of the schema's columns."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from dpgen._errors import InputError, quote, suggest
-from dpgen.tables._schema import Schema, fold
+from dpgen.tables._schema import fold
+from dpgen.tables._source import MAX_FILE_COLUMNS
 
 SEPARATORS = ",;\t|"
 SEARCHED_LINES = 50
@@ -18,34 +20,39 @@ class Header:
     names: list[str]
 
 
-def find_header(lines: Sequence[str], schema: Schema) -> Header:
+def find_header(lines: Sequence[str], wanted: Sequence[str]) -> Header:
     """The best header among a file's first lines, which may still lack a column."""
-    wanted = set(map(fold, schema.columns))
-    candidates = [
-        _header_from(lines, start, separator)
-        for start in range(len(lines))
-        for separator in SEPARATORS
-    ]
-    # Of equal candidates, max keeps the first: no later row can take the header's place.
-    return max(candidates, key=lambda header: len(wanted & set(map(fold, header.names))))
+    folded = set(map(fold, wanted))
+    best, most = Header(1, ",", []), -1
+    for header in possible_headers(lines):
+        if len(header.names) > MAX_FILE_COLUMNS:
+            return header
+        # Of equal candidates the first stays: no later row can take the header's place.
+        if (found := len(folded.intersection(map(fold, header.names)))) > most:
+            best, most = header, found
+        if most == len(folded):
+            break
+    return best
 
 
-def _header_from(lines: Sequence[str], start: int, separator: str) -> Header:
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-    names = next(reader)
-    return Header(start + reader.line_num, separator, names)
+def possible_headers(lines: Sequence[str], separators: str = SEPARATORS) -> Iterator[Header]:
+    for start in range(len(lines)):
+        for separator in separators:
+            reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+            with suppress(csv.Error):
+                names = next(reader)
+                yield Header(start + reader.line_num, separator, names)
 
 
-def locate_columns(names: Sequence[str], schema: Schema, origin: str) -> dict[str, int]:
-    """Where each of the schema's columns stands among `names`."""
-    folded = [fold(name) for name in names]
-    wanted = set(map(fold, schema.columns))
-    for name in schema.columns:
+def locate_columns(names: Sequence[str], wanted: Sequence[str], origin: str) -> list[int]:
+    """Where each wanted column stands among `names`."""
+    folded, sought = [fold(name) for name in names], set(map(fold, wanted))
+    for name in wanted:
         if folded.count(fold(name)) > 1:
             raise InputError(f"{origin} has more than one column {quote(name)}.")
         if fold(name) not in folded:
-            hint = suggest(name, (other for other in names if fold(other) not in wanted))
-            if wanted.isdisjoint(folded):
+            hint = suggest(name, (other for other in names if fold(other) not in sought))
+            if sought.isdisjoint(folded):
                 hint += " No header with any of the schema's columns was found."
             raise InputError(f"{origin} has no column {quote(name)}.{hint}")
-    return {name: folded.index(fold(name)) for name in schema.columns}
+    return [folded.index(fold(name)) for name in wanted]

@@ -3,7 +3,8 @@
 import csv
 import logging
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self, TypeAlias
 
@@ -13,7 +14,8 @@ import pandas as pd
 from dpgen._errors import quote
 from dpgen._files import atomic
 from dpgen._types import Bools, Floats, Ints, PathLike
-from dpgen.tables._schema import Category, Column, Schema
+from dpgen.tables._columns import Category, Column, Date
+from dpgen.tables._schema import Schema
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +31,8 @@ class Table:
 
     schema: Schema
     values: Floats
+    # For a category with no declared values, the texts that its cells' positions stand for.
+    spellings: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -37,7 +41,7 @@ class Table:
         return self.values[:, list(self.schema.columns).index(name)]
 
     def take(self, rows: Ints | Bools | slice) -> Self:
-        return type(self)(self.schema, self.values[rows])
+        return replace(self, values=self.values[rows])
 
     def joined(self, *others: "Table") -> Self:
         parts = [self.values, *(other.values for other in others)]
@@ -48,8 +52,10 @@ class Table:
         return type(self)(schema, np.column_stack([self.column(name) for name in schema.columns]))
 
     def to_frame(self) -> pd.DataFrame:
+        ids = synthetic_ids(0, len(self) if self.schema.ids else 0)
         columns = self.schema.columns.items()
-        return pd.DataFrame({name: _typed(self.column(name), column) for name, column in columns})
+        typed = {name: _typed(self.column(name), column) for name, column in columns}
+        return pd.DataFrame({name: typed.get(name, ids) for name in self.schema.written})
 
     def write_csv(self, path: Path) -> None:
         """Write the schema's spellings, with an empty cell for a missing value."""
@@ -57,17 +63,25 @@ class Table:
         columns = self.schema.columns.items()
         with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(self.schema.columns)
+            writer.writerow(self.schema.written)
             for start in range(0, len(self), WRITE_CHUNK_ROWS):
                 chunk = self.take(slice(start, start + WRITE_CHUNK_ROWS))
-                texts = [_spelt(chunk.column(name), column) for name, column in columns]
+                ids = synthetic_ids(start, len(chunk) if self.schema.ids else 0)
+                spelt = {name: _spelt(chunk.column(name), column) for name, column in columns}
+                texts = (spelt.get(name, ids) for name in self.schema.written)
                 writer.writerows(zip(*texts, strict=True))
+
+
+def synthetic_ids(start: int, rows: int) -> list[str]:
+    return [f"SYN-{number}" for number in range(start + 1, start + rows + 1)]
 
 
 def _typed(values: Floats, column: Column) -> pd.Series:
     if isinstance(column, Category):
         codes = np.nan_to_num(values, nan=-1).astype(int)
         return pd.Series(pd.Categorical.from_codes(codes, pd.Index(column.values)))
+    if isinstance(column, Date):
+        return pd.Series(values.astype("datetime64[D]").astype("datetime64[s]"))
     if column.type == "integer" and not (np.abs(values) >= 2**63).any():
         return pd.Series(values).astype("Int64" if column.nullable else "int64")
     return pd.Series(values)
@@ -78,16 +92,16 @@ def _spelt(values: Floats, column: Column) -> list[str]:
     if isinstance(column, Category):
         texts = [column.values[int(value)] for value in distinct]
     else:
-        spec = f"z.{column.places}f"
-        texts = [format(value, spec) for value in distinct]
+        texts = column.spelt(distinct)
     return np.array([*texts, ""], dtype=object)[codes].tolist()
 
 
 def _warn_of_formulas(schema: Schema, path: Path) -> None:
-    for name, column in schema.columns.items():
+    for name in schema.written:
+        column = schema.columns.get(name)
         texts = [name, *(column.values if isinstance(column, Category) else ())]
         if formula := next(filter(_FORMULA.match, texts), None):
             log.warning(
                 f"{path}: a spreadsheet would run {quote(formula)} in column {quote(name)} as a "
-                "formula. Import the column as text."
+                "formula. Import the column as text, or write .xlsx with `dpgen sample`."
             )
