@@ -94,4 +94,5 @@ def recomputed_epsilon(statement, orders=None):
         if spend["mechanism"] == "subsampled_gaussian":
             event = dp_event.PoissonSampledDpEvent(spend["sample_rate"], event)
         accountant.compose(event, spend["count"])
-    return accountant.get_epsilon(statement["delta"])
+    own = sum(spend["count"] * spend.get("delta", 0) for spend in statement["spends"])
+    return accountant.get_epsilon(statement["delta"] - own)

@@ -9,9 +9,9 @@ import numpy as np
 
 from dpgen._api._run import Run
 from dpgen._errors import InputError, OptionError, quote, suggest
-from dpgen.release._folder import SYNTHETIC, StoredRun
+from dpgen.release._folder import SCHEMA, SYNTHETIC, StoredRun, enclosing_run
 from dpgen.tables._dialect import Dialect
-from dpgen.tables._features import with_outcome
+from dpgen.tables._features import with_outcome, without_wide_categories
 from dpgen.tables._read import read_table
 from dpgen.tables._schema import Schema, SchemaSource, fold, load_schema
 from dpgen.tables._table import Table, TableSource
@@ -31,10 +31,26 @@ def opened(
         source = Run(source)
     if isinstance(source, Run):
         run = source._stored
-        return run.path / SYNTHETIC, run.schema if schema is None else load_schema(schema), run
+        return (
+            run.path / SYNTHETIC,
+            run.schema if schema is None else _declared(schema, run.path),
+            run,
+        )
     if schema is None:
         raise OptionError("schema", "is required, unless the rows come from a run folder.")
-    return source, load_schema(schema), None
+    folder = enclosing_run(Path(source)) if isinstance(source, str | os.PathLike) else None
+    return source, _declared(schema, folder), None
+
+
+def _declared(source: SchemaSource, run: Path | None) -> Schema:
+    """A run has paid for the bounds and categories that its keeper's schema lacks."""
+    schema = load_schema(source)
+    if schema.undeclared and run is not None:
+        paid, entries = load_schema(run / SCHEMA).entries()["columns"], schema.entries()
+        entries["columns"] |= {name: paid[name] for name in schema.undeclared if name in paid}
+        schema = load_schema(entries)
+    schema.require_declared()
+    return schema
 
 
 class Release:
@@ -45,7 +61,10 @@ class Release:
     ) -> None:
         self._source, whole, self._run = opened(source, schema)
         whole.outcome()
-        self.schema = whole if predictors is None else _with_predictors(whole, predictors)
+        if predictors is None:
+            self.schema = without_wide_categories(whole)
+        else:
+            self.schema = _with_predictors(whole, predictors)
         if self._run is not None:
             for name, column in self.schema.columns.items():
                 if self._run.schema.columns.get(name) != column:

@@ -13,10 +13,12 @@ from dpgen._errors import OptionError
 from dpgen._files import make_folder
 from dpgen._settings import Seed, Settings
 from dpgen._types import PathLike
-from dpgen.release._config import Rows
+from dpgen.release._config import MAX_ROWS, Rows
 from dpgen.release._folder import SYNTHETIC, read_run
 from dpgen.tables._dialect import Dialect
+from dpgen.tables._export import check_export, export
 from dpgen.tables._read import read_unclamped
+from dpgen.tables._where import Where, parse_where
 
 
 class Run:
@@ -68,21 +70,26 @@ def sample(
     run: Run | PathLike,
     rows: int | None = None,
     *,
+    where: Where | None = None,
     seed: int | None = None,
     out: PathLike | None = None,
 ) -> pd.DataFrame:
     """Draw rows from a run, at no cost in privacy; by default, the noisy count of them.
 
-    With `out`, they are also written to that CSV file, which must not exist.
+    `where` maps columns to a value, a range such as "40..60", None for a blank, or a list of
+    those. With `out`, the rows are also written to that new .csv, .parquet or .xlsx file.
     """
     options = _SampleOptions.from_options({"rows": rows, "seed": seed})
     stored = (run if isinstance(run, Run) else Run(run))._stored
+    conditions = [] if where is None else parse_where(where, stored.schema)
+    rows = options.rows or min(stored.noisy_rows, MAX_ROWS)
     if out is not None:
+        check_export(Path(out), rows)
         if Path(out).exists():
             raise OptionError("out", f"{out} already exists and is never overwritten.")
         make_folder(Path(out).parent)
     rng = np.random.default_rng(options.seed)
-    table = stored.sample(options.rows or stored.noisy_rows, rng)
+    table = stored.sample(rows, rng, conditions)
     if out is not None:
-        table.write_csv(Path(out))
+        export(table, Path(out))
     return table.to_frame()

@@ -17,7 +17,7 @@ from dpgen.privacy._table_ledger import TableLedger
 from dpgen.release._config import Config, ConfigSource, load_config
 from dpgen.release._request import Request
 from dpgen.tables._dialect import Dialect
-from dpgen.tables._read import read_table
+from dpgen.tables._read import read_undeclared
 from dpgen.tables._schema import SchemaSource, load_schema
 from dpgen.tables._table import TableSource
 
@@ -87,7 +87,7 @@ def _request(
         raise OptionError(
             "public", "is the private table. Its rows would be published as they are."
         )
-    public_rows = None if public is None else read_table(public, loaded, dialect, "public")
+    public_rows = None if public is None else read_undeclared(public, loaded, dialect, "public")
     return Request(data, loaded, dialect, config, Path(out), public_rows, ledger=ledger, **switches)
 
 

@@ -12,7 +12,8 @@ def declare(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", help="a run folder")
     add("--rows", metavar="N", help="default: the run's noisy count")
-    add("--out", required=True, metavar="CSV", help="a new file")
+    add("--out", required=True, metavar="FILE", help="a new .csv, .parquet or .xlsx file")
+    add("--where", action="append", metavar="COLUMN=VALUE", help="or COLUMN=LOW..HIGH; may repeat")
     add("--seed", metavar="N", help="for the same rows again")
 
 

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 from dpgen._errors import OptionError
 from dpgen.privacy._laplace import noise_scale
-from dpgen.privacy._ledger import Ledger
 from dpgen.release._config import Config
 from dpgen.release._query_methods import most_codes
-from dpgen.release._request import Request, check_output, settled_config
+from dpgen.release._request import Request, check_output, new_ledger, settled_config
 from dpgen.release._spending import warn_of_weak_settings
 from dpgen.release._stages import pool_rows
-from dpgen.tables._read import read_table
+from dpgen.tables._read import read_private
 from dpgen.tables._schema import Schema
 
 # Each method's work, beside the default's. These and the terms in `_cost` are fitted to the
@@ -54,15 +53,15 @@ def plan(request: Request) -> Plan:
     nearest = next(folder for folder in request.out.resolve().parents if folder.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise OptionError("out", f"cannot write to {nearest}.")
-    rows = round(
-        len(read_table(request.data, schema, request.dialect)) * (1 - (config.holdout or 0))
-    )
+    table, persons = read_private(request.data, schema, request.dialect)
+    kept = len(table) if persons is None else int(persons.max()) + 1
+    rows = round(kept * (1 - (config.holdout or 0)))
     shares = config.budget.model_dump(exclude_none=True)
     if config.method == "laplace":
         noise_scale(schema, config.epsilon or 0)
         shares = {"rows": 1}
     elif config.epsilon:
-        ledger = Ledger(config.epsilon, config.delta)
+        ledger = new_ledger(config, schema)
         warn_of_weak_settings(max(rows, 1), len(schema.columns), ledger)
     split = {stage: share / sum(shares.values()) for stage, share in shares.items()}
     return Plan(config.method, config.epsilon, rows, split, *_cost(config, schema, rows))

@@ -1,7 +1,8 @@
 """The one gate between true values and the outside: charge the ledger, then draw secret noise."""
 
+import json
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,13 @@ from dpgen._types import Bools, Floats, Ints
 from dpgen.privacy import _links
 from dpgen.privacy._journal import Journal, Question
 from dpgen.privacy._ledger import Allowance, Ledger
-from dpgen.privacy._mechanisms import Exponential, Gaussian, M, SubsampledGaussian
+from dpgen.privacy._mechanisms import (
+    Exponential,
+    Gaussian,
+    M,
+    SubsampledGaussian,
+    ThresholdedGaussian,
+)
 
 # Far above any count, yet small enough that a float beside it still resolves one row.
 PUBLIC_VALUE_LIMIT = 1e9
@@ -36,7 +43,7 @@ class Curator:
     def __init__(
         self, ledger: Ledger, insecure_noise_seed: int | None = None, split_key: int | None = None
     ) -> None:
-        """`split_key` repeats the coins, and nothing else, so a resumed run has the same rows."""
+        """`split_key` repeats the coins and lots alone, so a resumed run has the same rows."""
         self.ledger = ledger
         self.private = insecure_noise_seed is None
         self._secret = secret_generator(insecure_noise_seed)
@@ -77,6 +84,20 @@ class Curator:
         noisy, sd = self._perturbed(_links.stressed(counts).ravel(), sensitivity, allowance, about)
         return _links.unstressed(noisy.reshape(counts.shape)), sd * _links.cell_noise(counts.shape)
 
+    def common(
+        self, counts: Mapping[str, int], allowance: Allowance, delta: float, about: str
+    ) -> tuple[dict[str, float], int]:
+        """The texts whose noisy counts reach a threshold, and that threshold. A row has one text."""
+
+        def draw(mechanism: ThresholdedGaussian) -> Ints:
+            # As bytes, which the journal can keep.
+            shown = json.dumps(mechanism.common(counts, self._secret)).encode()
+            return np.frombuffer(shown, dtype=np.uint8)
+
+        planned = ThresholdedGaussian(Gaussian.costing(allowance.rho).noise_multiplier, delta)
+        shown, used = self._answer(Question(allowance.stage, planned, about), draw)
+        return json.loads(shown.tobytes()), used.threshold
+
     def total(self, values: Floats, allowance: Allowance) -> tuple[float, float]:
         """The noisy sum of one value for each row, clamped to [-1, 1], and the noise's sd."""
         steps = np.rint(tamed(values).clip(-1, 1) * STEPS_A_UNIT).sum(keepdims=True)
@@ -95,6 +116,10 @@ class Curator:
     def coins(self, rows: int, chance: float) -> Bools:
         """An independent secret coin for each row."""
         return self._splitting.random(rows) < chance
+
+    def lots(self, rows: int) -> Floats:
+        """An independent secret number for each row."""
+        return self._splitting.random(rows)
 
     def choose(self, scores: Floats, spread: float, allowance: Allowance) -> int:
         """The index of a high score, where one row's changes to the scores span `spread`."""

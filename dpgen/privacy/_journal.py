@@ -19,7 +19,7 @@ import torch
 from dpgen._errors import InputError
 from dpgen._files import reading, write_bytes
 from dpgen.privacy._ledger import Ledger
-from dpgen.privacy._mechanisms import M
+from dpgen.privacy._mechanisms import M, ThresholdedGaussian
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,8 @@ class Journal:
             )
         mechanism = self._cheaper[planned]
         ledger.charge(question.stage, mechanism, question.times)
-        uncovered = ledger.spent > ledger.reserved_to
+        # A reserve covers no δ.
+        uncovered = ledger.spent > ledger.reserved_to or isinstance(mechanism, ThresholdedGaussian)
         if uncovered:
             ledger.reserved_to = ledger.spent + RESERVED_PART * ledger.left
             self._record()

@@ -15,7 +15,7 @@ from dpgen._errors import OptionError, quote
 from dpgen._types import Floats
 from dpgen.privacy._curator import secret_generator
 from dpgen.tables._dialect import Dialect
-from dpgen.tables._read import read_table
+from dpgen.tables._read import read_private
 from dpgen.tables._schema import Number, Schema
 from dpgen.tables._table import Table, TableSource
 
@@ -33,9 +33,13 @@ def noise_scale(schema: Schema, epsilon: float) -> float:
 
 
 def _numbers(schema: Schema) -> list[Number]:
+    if schema.unit or schema.rules or schema.undeclared:
+        raise OptionError(
+            "method", "laplace needs declared bounds, and takes no 'unit' or 'rules'."
+        )
     numbers = []
     for name, column in schema.columns.items():
-        if not isinstance(column, Number) or column.nullable:
+        if not isinstance(column, Number) or column.type == "date" or column.nullable:
             raise OptionError(
                 "method", f"laplace needs numbers that are never missing, unlike {quote(name)}."
             )
@@ -52,7 +56,7 @@ def perturbed_rows(
 ) -> Callable[[], Table]:
     """Check and read the rows. The result draws the noise, once the cost is on record."""
     secret, scale = secret_generator(insecure_noise_seed), noise_scale(schema, epsilon)
-    table = read_table(source, schema, dialect)
+    table, _ = read_private(source, schema, dialect)
     return cache(lambda: _perturbed(table, scale, secret))
 
 

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from dpgen._errors import OptionError
-from dpgen.privacy._mechanisms import MECHANISMS, Mechanism, Zcdp
+from dpgen.privacy._mechanisms import MECHANISMS, Mechanism, ThresholdedGaussian, Zcdp
 
 # Whole orders have an exact formula for DP-SGD. Up to 1024 these are among dp-accounting's
 # defaults, so that anyone can check a claim without tuning an accountant.
@@ -20,6 +20,9 @@ ORDERS = (*range(2, 64), *(2**power for power in range(7, 16)))
 # Plans stop this far short of the limit, and the limit this far short of the claim, so that
 # rounding can neither refuse a planned step nor make another accountant read more than ε.
 ROUNDING_MARGIN = 1e-6
+
+# The part of δ that a run sets aside, at its start, if it has steps with a δ of their own.
+THRESHOLDS_PART = 0.01
 
 
 class BudgetExceededError(RuntimeError):
@@ -43,13 +46,17 @@ def conversion_cost(order: int, delta: float) -> float:
 
 
 class Ledger:
-    def __init__(self, epsilon: float, delta: float) -> None:
+    def __init__(self, epsilon: float, delta: float, thresholds: bool = False) -> None:
         if not 0 < epsilon < math.inf:
             raise OptionError("epsilon", f"should be a positive number, not {epsilon}.")
         if not 0 < delta < 1:
             raise OptionError("delta", f"should lie between 0 and 1, not {delta}.")
         self.epsilon, self.delta = epsilon, delta
-        rho, self.order = max(((epsilon - conversion_cost(a, delta)) / a, a) for a in ORDERS)
+        self.neighbours = "add or remove one row"
+        self.delta_aside, self._delta_spent = delta * THRESHOLDS_PART * thresholds, 0.0
+        _, self.order = max(((epsilon - conversion_cost(a, delta)) / a, a) for a in ORDERS)
+        self._conversion = conversion_cost(self.order, delta - self.delta_aside)
+        rho = (epsilon - self._conversion) / self.order
         if rho <= 0:
             raise OptionError("epsilon", f"{epsilon:g} pays for nothing at delta {delta:g}.")
         self._limit = rho * (1 - ROUNDING_MARGIN)
@@ -60,14 +67,16 @@ class Ledger:
         self._costs: dict[Mechanism, float] = {}
 
     @classmethod
-    def resumed(cls, statement: Mapping[str, Any]) -> Self:
+    def resumed(cls, statement: Mapping[str, Any], thresholds: bool = False) -> Self:
         """The ledger that wrote this statement."""
-        ledger = cls(statement["epsilon"], statement["delta"])
+        thresholds = thresholds or any("delta" in spend for spend in statement["spends"])
+        ledger = cls(statement["epsilon"], statement["delta"], thresholds)
+        ledger.neighbours = statement["neighbours"]
         if ledger.order != statement["order"]:
             raise ValueError("its order is not the one that its budget gives")
         for spend in map(dict, statement["spends"]):
             stage, count, kind = spend.pop("stage"), spend.pop("count"), spend.pop("mechanism")
-            ledger.charge(stage, MECHANISMS[kind](**spend), count)
+            ledger.charge(stage, MECHANISMS[kind, "delta" in spend](**spend), count)
         return ledger
 
     def cost(self, mechanism: Mechanism) -> float:
@@ -80,6 +89,10 @@ class Ledger:
         total = self.spent + times * self.cost(mechanism)
         if not self.spent <= total <= self._limit:
             raise BudgetExceededError(f"{stage}: the step would pass epsilon {self.epsilon:g}")
+        if isinstance(mechanism, ThresholdedGaussian):
+            if self._delta_spent + times * mechanism.delta > self.delta_aside:
+                raise BudgetExceededError(f"{stage}: the step would pass delta {self.delta:g}")
+            self._delta_spent += times * mechanism.delta
         self.spent = total
         self._spends[stage, mechanism] += times
 
@@ -92,7 +105,7 @@ class Ledger:
         """For showing progress. At the fixed order, even the first step costs a good part of ε."""
         if not self._spends:
             return 0.0
-        return max(0.0, self.order * self.spent + conversion_cost(self.order, self.delta))
+        return max(0.0, self.order * self.spent + self._conversion)
 
     def statement(self) -> dict[str, Any]:
         spends = self._spends.copy()
@@ -102,7 +115,7 @@ class Ledger:
             "epsilon": self.epsilon,
             "delta": self.delta,
             "order": self.order,
-            "neighbours": "add or remove one row",
+            "neighbours": self.neighbours,
             "spends": [
                 {"stage": stage, "count": count, "mechanism": mechanism.name, **asdict(mechanism)}
                 for (stage, mechanism), count in spends.items()

@@ -5,7 +5,8 @@ ledger's order, divided by that order.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self, TypeAlias, TypeVar, get_args
 
 import numpy as np
@@ -47,6 +48,42 @@ class Gaussian:
             raise ValueError("rounded noise would not hide the fraction of a count")
         noise = secret.normal(0, self.noise_multiplier * sensitivity, counts.shape)
         return (counts.astype(np.int64) + np.rint(noise).astype(np.int64)).astype(float)
+
+
+@dataclass(frozen=True)
+class ThresholdedGaussian:
+    """Noisy counts of texts that are not known beforehand. Only those that reach a threshold show.
+
+    A row that joins a text moves one count by 1, as under `Gaussian`. A row with a new text changes
+    nothing unless that text shows, which has a chance of at most `delta`.
+    """
+
+    name: ClassVar[str] = "gaussian"
+    noise_multiplier: float
+    delta: float
+
+    def __post_init__(self) -> None:
+        _require_positive("noise_multiplier", self.noise_multiplier)
+        if not 0 < self.delta < 0.5:
+            raise ValueError(f"delta must be in (0, 0.5), not {self.delta}")
+
+    def cost(self, order: int) -> float:
+        return Gaussian(self.noise_multiplier).cost(order)
+
+    def cheaper(self, part: float, order: int) -> Self:
+        return replace(self, noise_multiplier=self.noise_multiplier / math.sqrt(part))
+
+    @property
+    def threshold(self) -> int:
+        """One row, half a row that rounding may add, and the noise's quantile."""
+        return math.ceil(1.5 - self.noise_multiplier * special.ndtri(self.delta))
+
+    def common(self, counts: Mapping[str, int], secret: np.random.Generator) -> dict[str, float]:
+        """In sorted order, as the order given may follow the rows."""
+        texts = sorted(text for text, count in counts.items() if count > 0)
+        true = np.array([counts[text] for text in texts], dtype=float)
+        noisy = Gaussian(self.noise_multiplier).perturb(true, secret)
+        return {texts[at]: float(noisy[at]) for at in np.flatnonzero(noisy >= self.threshold)}
 
 
 @dataclass(frozen=True)
@@ -146,6 +183,9 @@ class Zcdp:
         return self.rho
 
 
-M = TypeVar("M", Gaussian, Exponential, SubsampledGaussian)
-Mechanism: TypeAlias = Gaussian | Exponential | SubsampledGaussian | Zcdp
-MECHANISMS: dict[str, type[Mechanism]] = {kind.name: kind for kind in get_args(Mechanism)}
+M = TypeVar("M", Gaussian, ThresholdedGaussian, Exponential, SubsampledGaussian)
+Mechanism: TypeAlias = Gaussian | ThresholdedGaussian | Exponential | SubsampledGaussian | Zcdp
+# By its name in privacy.json, and whether its entry there has a delta.
+MECHANISMS: dict[tuple[str, bool], type[Mechanism]] = {
+    (kind.name, kind is ThresholdedGaussian): kind for kind in get_args(Mechanism)
+}

@@ -26,11 +26,17 @@ class TableLedger(Settings):
     cap: Annotated[float, Field(gt=0)] | None = None
     cap_delta: Annotated[float, Field(gt=0, lt=1)] | None = None
 
-    def with_run(self, name: str, out: Path, epsilon: float, delta: float) -> dict[str, Any]:
+    def with_run(
+        self, name: str, out: Path, epsilon: float, delta: float, unit: str | None
+    ) -> dict[str, Any]:
         """The file's content with this run in it once, or a refusal."""
         book = self._read()
         with reading(self.ledger):
             others = [run for run in book["runs"] if run["name"] != name]
+            if others and book.get("unit") != unit:
+                raise OptionError(
+                    "ledger", "its runs have another 'unit', so their guarantees do not add up."
+                )
             run: dict[str, Any] = {
                 "name": name,
                 "out": str(out),
@@ -46,13 +52,13 @@ class TableLedger(Settings):
                         f"{book[cap]:g}, so {run[part]:g} more is refused.",
                     )
         totals = {part: spent[part] + run[part] for part in CAPS}
-        return book | totals | {"runs": [*others, run]}
+        return book | totals | {"unit": unit, "runs": [*others, run]}
 
-    def book(self, name: str, out: Path, epsilon: float, delta: float) -> None:
+    def book(self, name: str, out: Path, epsilon: float, delta: float, unit: str | None) -> None:
         path = self.ledger.resolve()
         make_folder(path.parent, "ledger")
         with FileLock(path.with_name(f".{path.name}.lock")):
-            write_json(path, self.with_run(name, out, epsilon, delta))
+            write_json(path, self.with_run(name, out, epsilon, delta, unit))
 
     def _read(self) -> dict[str, Any]:
         if not self.ledger.exists():

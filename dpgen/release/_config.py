@@ -48,6 +48,7 @@ class BudgetConfig(Settings):
     """Each stage's share, relative to the others'. One left out keeps the method's default."""
 
     count: Share | None = None
+    domains: Share | None = None
     columns: Share | None = None
     gan: OptionalShare | None = None
     boosting: OptionalShare | None = None

@@ -29,6 +29,7 @@ from dpgen.release import _measurements
 from dpgen.release._config import Config
 from dpgen.release._mixture import Mixture
 from dpgen.tables._coding import Bins, Coding
+from dpgen.tables._conditions import Condition
 from dpgen.tables._marginal import Measurement
 from dpgen.tables._schema import Number, Schema, load_schema
 from dpgen.tables._table import Table
@@ -77,6 +78,7 @@ class RunWriter:
             scratch.unlink()
         self.path = path
         self.holdout: str | None = None  # a random name, which ties held-out rows to this run
+        self._provenance = schema.provenance()
         self._steps: list[int] = []
         self._written: set[Path] = set()
         self.write_schema(schema)
@@ -92,7 +94,7 @@ class RunWriter:
         write_bytes(self._file(CONFIG), to_yaml(config.model_dump(exclude_none=True)))
 
     def write_privacy(self, statement: dict[str, Any]) -> None:
-        write_json(self._file(PRIVACY), statement)
+        write_json(self._file(PRIVACY), statement | {"schema": self._provenance})
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
         self._written.add(checkpoint.save(self.path / CHECKPOINTS))
@@ -152,10 +154,10 @@ class StoredRun:
     steps: tuple[int, ...]
     holdout: str | None
 
-    def sample(self, rows: int, rng: np.random.Generator) -> Table:
+    def sample(self, rows: int, rng: np.random.Generator, where: Sequence[Condition] = ()) -> Table:
         if self.mixture is None:
             raise InputError(f"{self.path} is a laplace run: it has no rows but {SYNTHETIC}.")
-        return self.mixture.sample(rows, rng)
+        return self.mixture.sample(rows, rng, where)
 
     def measurements(self) -> list[Measurement]:
         """Each column's noisy counts, and then every marginal in the order of its measuring."""

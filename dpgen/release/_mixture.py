@@ -1,6 +1,8 @@
 """The mixture: weighted rows of codes, and the bins that turn codes into values."""
 
+import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +10,14 @@ import numpy as np
 from dpgen._types import Floats, Ints
 from dpgen.boosting._balancing import balanced_part
 from dpgen.boosting._resampling import systematic
+from dpgen.release._drawing import accepted_values, check_rate, possible
 from dpgen.tables._coding import Coding
+from dpgen.tables._conditions import Condition
 from dpgen.tables._table import Table
 
+log = logging.getLogger(__name__)
+
+FEW_DISTINCT_ROWS = 100
 MOST_BALANCED_ROWS = 2**17
 MOST_HALVINGS = 3
 
@@ -29,13 +36,32 @@ class Mixture:
         if not ((self.weights >= 0).all() and 0 < self.weights.sum() < np.inf):
             raise ValueError("the weights are not a distribution")
 
-    def sample(self, rows: int, rng: np.random.Generator) -> Table:
+    def sample(self, rows: int, rng: np.random.Generator, where: Sequence[Condition] = ()) -> Table:
         """Rows that each follow the mixture, and together match it better than chance would.
 
         A surplus is drawn, and halved again and again so as to keep its low-order marginals.
         """
         halvings = int(np.clip(math.log2(MOST_BALANCED_ROWS / rows), 0, MOST_HALVINGS))
         order = np.lexsort(self.codes.T[np.argsort(self.coding.sizes)[::-1]])
-        codes = self.codes[order[systematic(self.weights[order], rows << halvings, rng)]]
-        table = self.coding.decode(codes, rng)
+        weights = self.weights * possible(self.coding, self.codes, where) if where else self.weights
+        check_rate(share := float(weights.sum() / self.weights.sum()))
+        if where:
+            _warn_of_repeats(weights, rows)
+            halvings = 0
+            order = order[weights[order] > 0]
+
+        def draw(size: int) -> Ints:
+            return self.codes[order[systematic(weights[order], size, rng)]]
+
+        if where or self.coding.schema.rules:
+            values = accepted_values(self.coding, draw, rows << halvings, where, share, rng)
+            table = Table(self.coding.schema, values)
+        else:
+            table = self.coding.decode(draw(rows << halvings), rng)
         return table.take(rng.permutation(balanced_part(table, halvings, rng)))
+
+
+def _warn_of_repeats(weights: Floats, rows: int) -> None:
+    effective = weights.sum() ** 2 / np.square(weights).sum()
+    if effective < min(rows, FEW_DISTINCT_ROWS):
+        log.warning(f"Only about {effective:.0f} of the model's rows meet --where, so they repeat.")

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dpgen._device import chosen_device
-from dpgen._errors import OptionError
+from dpgen._errors import InputError, OptionError
 from dpgen._files import check_unused
+from dpgen.privacy._ledger import Ledger
 from dpgen.privacy._table_ledger import TableLedger
 from dpgen.queries._stated_workload import Workload
+from dpgen.release import _domains
 from dpgen.release._config import BudgetConfig, Config
+from dpgen.release._drawing import check_rules
 from dpgen.release._folder import enclosing_run, holdout_path
 from dpgen.release._methods import METHODS
 from dpgen.release._query_methods import check_sizes
@@ -43,10 +46,18 @@ def settled_config(request: Request) -> Config:
     config = request.config
     if config.epsilon is None and not request.non_private:
         raise OptionError("epsilon", "is required.")
+    if request.schema.confirmed is False:
+        raise InputError(
+            "the schema is a draft from private rows, and would be published as it is. Check that "
+            "its bounds and categories may be, and then set 'confirmed: true' in it."
+        )
     _check_method(request)
+    check_rules(request.schema)
     if config.method == "laplace":
         return config
-    defaults = METHODS[config.method].shares
+    defaults = dict(METHODS[config.method].shares)
+    if request.schema.undeclared:
+        defaults[_domains.STAGE] = _domains.default_share(request.schema)
     given = config.budget.model_dump(exclude_none=True)
     seed = secrets.randbits(32) if config.seed is None else config.seed
     workload = config.workload or (Workload() if config.method in WORKLOAD_METHODS else None)
@@ -68,6 +79,10 @@ def settled_config(request: Request) -> Config:
     return config
 
 
+def new_ledger(config: Config, schema: Schema) -> Ledger:
+    return Ledger(config.epsilon or 0, config.delta, thresholds=schema.unlisted > 0)
+
+
 def _check_method(request: Request) -> None:
     config, method = request.config, request.config.method
     has_gan = method != "laplace" and "gan" in METHODS[method].shares
@@ -80,6 +95,8 @@ def _check_method(request: Request) -> None:
     if request.non_private:
         if not has_gan:
             raise OptionError("non_private", f"is for the GAN methods, and not {method}.")
+        if request.schema.undeclared:
+            raise OptionError("non_private", "needs a schema with all its bounds and categories.")
         _refuse_changed(config, ["epsilon", "delta", "holdout", "wandb"], "--non-private")
     if method == "laplace":
         _refuse_changed(config, ["rows", "holdout", "delta"], "laplace, which gives each row once")
@@ -116,4 +133,5 @@ def check_output(request: Request) -> None:
         path = request.ledger.ledger.resolve()
         if path.is_relative_to(out.resolve()) or path.is_relative_to(recovery.path):
             raise OptionError("ledger", "must lie outside the run's folders, as it outlasts them.")
-        request.ledger.with_run("", out, request.config.epsilon or 0, request.config.delta)
+        budget = request.config.epsilon or 0, request.config.delta
+        request.ledger.with_run("", out, *budget, request.schema.unit)

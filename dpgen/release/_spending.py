@@ -6,15 +6,20 @@ import math
 import numpy as np
 import torch
 
+from dpgen._errors import InputError
 from dpgen.gan._networks import Architecture
 from dpgen.privacy._ledger import Ledger
 from dpgen.privacy._table import PrivateTable
 from dpgen.queries._columns import measure_columns
 from dpgen.release._config import MAX_ROWS, Config
+from dpgen.release._domains import STAGE, DeadEndError, paid_schema
+from dpgen.release._drawing import check_rules
 from dpgen.release._folder import RunWriter
 from dpgen.release._methods import METHODS
 from dpgen.release._mixture import Mixture
+from dpgen.release._query_methods import check_sizes
 from dpgen.release._stages import Budget, Stages
+from dpgen.tables._conforming import under
 from dpgen.tables._table import Table
 
 log = logging.getLogger(__name__)
@@ -32,6 +37,9 @@ def spend(
     noisy_rows = table.count(allowance)
     report(1, 1, noisy_rows=noisy_rows)
     warn_of_weak_settings(noisy_rows, len(table.schema.columns), budget.ledger)
+    if table.schema.undeclared:
+        _pay_for_domains(table, noisy_rows, config, budget, folder)
+        public = public and under(table.schema, public, "public")
 
     columns, codes = measure_columns(table, noisy_rows, *budget.stage("columns"))
     codes.measured.clear()  # `one_way` has them, beside the numeric columns'
@@ -46,6 +54,19 @@ def spend(
     folder.write_measurements([*columns.one_way, *codes.measured])
     folder.write_synthetic(mixture.sample(config.rows or min(noisy_rows, MAX_ROWS), rng))
     return noisy_rows, stages.architecture
+
+
+def _pay_for_domains(
+    table: PrivateTable, noisy_rows: int, config: Config, budget: Budget, folder: RunWriter
+) -> None:
+    schema = paid_schema(table, noisy_rows, *budget.stage(STAGE))
+    folder.write_schema(schema)
+    try:
+        check_sizes(config, schema)
+        check_rules(schema)
+    except InputError as error:
+        raise DeadEndError(f"with what was found under privacy, {error}") from None
+    table.declare(schema)
 
 
 def warn_of_weak_settings(rows: int, columns: int, ledger: Ledger) -> None:

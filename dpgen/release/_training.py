@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from dataclasses import replace
 from typing import Any, Protocol
 
-from dpgen._errors import OptionError
+from dpgen._errors import InputError, OptionError
 from dpgen._files import reading
 from dpgen._progress import Progress, Watcher
 from dpgen._version import VERSION
@@ -18,9 +18,10 @@ from dpgen.privacy._ledger import Ledger
 from dpgen.privacy._noiseless import NoiselessCurator
 from dpgen.privacy._table import PrivateTable
 from dpgen.release._config import Config, load_config
+from dpgen.release._domains import DeadEndError
 from dpgen.release._folder import CONFIG, MANIFEST, PRIVACY, Page, RunWriter, holdout_path
 from dpgen.release._recovery import Recovery, State
-from dpgen.release._request import Request, check_output, settled_config
+from dpgen.release._request import Request, check_output, new_ledger, settled_config
 from dpgen.release._spending import spend
 from dpgen.release._stages import Budget
 
@@ -47,7 +48,7 @@ def run_training(request: Request, watching: Watching, page: Page | None = None)
     if request.non_private:
         curator: Curator = NoiselessCurator(seed)
     else:
-        curator = Curator(Ledger(config.epsilon or 0, config.delta), seed, state.split_key)
+        curator = Curator(new_ledger(config, request.schema), seed, state.split_key)
     table = PrivateTable.read(request.data, request.schema, request.dialect, curator)
     if request.non_private or not request.resumable:
         _train(request, config, table, curator, state, None, watching, page)
@@ -74,7 +75,8 @@ def _resume(request: Request, recovery: Recovery, watching: Watching, page: Page
         config, claim = _config_as_begun(request, state.inputs), recovery.claim()
         state.check_same(_entries(config))
         with reading(request.out / PRIVACY):
-            ledger = Ledger.resumed(claim) if claim else Ledger(config.epsilon or 0, config.delta)
+            ledger = new_ledger(config, request.schema)
+            ledger = Ledger.resumed(claim, ledger.delta_aside > 0) if claim else ledger
         if (ledger.epsilon, ledger.delta) != (config.epsilon, config.delta):
             raise OptionError("resume", f"{request.out / PRIVACY} is not this run's.")
         curator = Curator(ledger, request.insecure_noise_seed, state.split_key)
@@ -107,8 +109,8 @@ def _inputs(request: Request, config: Config, table: PrivateTable) -> dict[str, 
 
 def _book(request: Request, state: State) -> None:
     if request.ledger:
-        config = request.config
-        request.ledger.book(state.name, request.out, config.epsilon or 0, config.delta)
+        budget = request.config.epsilon or 0, request.config.delta
+        request.ledger.book(state.name, request.out, *budget, request.schema.unit)
 
 
 def _train(
@@ -132,7 +134,7 @@ def _train(
         table.hold_out(config.holdout, holdout_path(request.out), state.name)
     with watching(config) as watch:
         budget = Budget(curator.ledger, config.budget.model_dump(exclude_none=True), watch)
-        with _on_record(curator, folder):
+        with _on_record(curator, folder, recovery):
             made = spend(table, request.public, config, budget, folder)
         folder.finish(*made, page)
         if recovery:
@@ -140,7 +142,7 @@ def _train(
 
 
 @contextmanager
-def _on_record(curator: Curator, folder: RunWriter) -> Iterator[None]:
+def _on_record(curator: Curator, folder: RunWriter, recovery: Recovery | None) -> Iterator[None]:
     """Replace what was reserved by what was spent. If the disk is full, the larger figure stays."""
 
     def settle() -> None:
@@ -151,6 +153,11 @@ def _on_record(curator: Curator, folder: RunWriter) -> Iterator[None]:
 
     try:
         yield
+    except DeadEndError as error:
+        settle()
+        if recovery:
+            recovery.remove()
+        raise InputError(f"{error} {folder.path / PRIVACY} lists what was spent.") from None
     except BaseException:
         with suppress(OSError):
             settle()

@@ -162,6 +162,8 @@ def _read_date(text: str, column: Date) -> float:
         raise CellError(f"{quote(text)} could be {first} or {second}. {remedy}")
     remedy = "Correct it or the column's 'format', or list it under 'missing' in the schema."
     if re.fullmatch(r"\d{5}([.,]\d+)?", text):
-        remedy = "If it is a spreadsheet's count of days, format the column as dates and save again."
+        remedy = (
+            "If it is a spreadsheet's count of days, format the column as dates and save again."
+        )
     (example,) = column.spelt([column.max])
     raise CellError(f"{quote(text)} is not a date like {example}. {remedy}")

@@ -66,7 +66,9 @@ class ColumnReader:
             grouped = pc.match_substring_regex(texts, rf"^-?[1-9]\d{{0,2}}[{doubtful}]\d{{3}}$")
             matched = pc.and_not(matched, grouped)
         plain = matched.to_numpy(zero_copy_only=False).copy()
-        numbers = pc.replace_substring(texts.filter(matched), ",", ".").cast(pa.float64()).to_numpy()
+        numbers = (
+            pc.replace_substring(texts.filter(matched), ",", ".").cast(pa.float64()).to_numpy()
+        )
         found[plain] = numbers
         whole_enough = (self._column.type != "integer") | (numbers == np.rint(numbers))
         plain[plain] = whole_enough & ~np.isin(numbers, self._missing_numbers)

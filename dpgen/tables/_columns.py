@@ -45,6 +45,12 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
+def natural_order(text: str) -> tuple[list[object], str]:
+    """A sorting key that puts 9 before 10."""
+    parts = re.split(r"([0-9]+)", fold(text))
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)], text
+
+
 class Category(Settings):
     type: Literal["category", "boolean"]
     values: tuple[Text, ...]

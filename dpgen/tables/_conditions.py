@@ -45,7 +45,9 @@ class Condition:
                 raise CellError(f"{quote(name)} is never missing.")
             try:
                 if dots and not isinstance(column, Category):
-                    spans.append((read(low) if low else -math.inf, read(high) if high else math.inf))
+                    spans.append(
+                        (read(low) if low else -math.inf, read(high) if high else math.inf)
+                    )
                 else:
                     spans.append((read(text),) * 2)
                 if isinstance(column, Category) and spans[-1][0] == UNLISTED:

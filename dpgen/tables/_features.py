@@ -15,6 +15,7 @@ from dpgen.tables._table import Table
 log = logging.getLogger(__name__)
 
 MAX_TERMS = 1_000
+WIDE_CATEGORY = 200
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,22 @@ class Term:
         if self.numeric:
             return values
         return (np.isnan(values) if self.missing else values == self.category).astype(float)
+
+
+def without_wide_categories(schema: Schema) -> Schema:
+    """For a model whose predictors nobody chose: a term for each of so many values would swamp it."""
+    wide = [
+        name
+        for name, column in schema.columns.items()
+        if isinstance(column, Category) and len(column.values) > WIDE_CATEGORY
+        if name != schema.target
+    ]
+    if not wide or len(wide) == len(schema.columns):
+        return schema
+    log.warning(
+        f"The models leave out {', '.join(map(quote, wide))}, with over {WIDE_CATEGORY} categories."
+    )
+    return schema.only(set(schema.columns) - set(wide))
 
 
 def terms_of(schema: Schema) -> list[Term]:

@@ -41,7 +41,9 @@ def read_undeclared(source: TableSource, schema: Schema, dialect: Dialect, role:
     return conformed(table, origin)
 
 
-def read_private(source: TableSource, schema: Schema, dialect: Dialect) -> tuple[Table, Ints | None]:
+def read_private(
+    source: TableSource, schema: Schema, dialect: Dialect
+) -> tuple[Table, Ints | None]:
     """The keeper's table, which must hold the ids too; and each row's person, under a `unit`."""
     table, origin, ids = _read(source, schema, dialect, "data", list(schema.ids))
     return conformed(table, origin), persons_of(ids, schema, origin)

@@ -66,7 +66,9 @@ class Rule(Settings):
     @pydantic.model_validator(mode="after")
     def _one_kind(self) -> Self:
         if (self.never is None) == (self.order is None) or (self.never and self.strict):
-            raise ValueError("a rule is 'never: {COLUMN: VALUE, ...}' or 'order: [COLUMN, COLUMN]'.")
+            raise ValueError(
+                "a rule is 'never: {COLUMN: VALUE, ...}' or 'order: [COLUMN, COLUMN]'."
+            )
         return self
 
     @property

@@ -81,6 +81,17 @@ class Schema:
             names.insert(at, name)
         return names
 
+    @property
+    def unlisted(self) -> int:
+        """How many categories lack their values."""
+        return sum("values" in entries for entries in self.undeclared.values())
+
+    def provenance(self) -> dict[str, Any]:
+        """For privacy.json."""
+        drafted = "drafted from the private rows, and confirmed by the keeper"
+        origin = "declared" if self.confirmed is None else drafted
+        return {"origin": origin, "paid_for": list(self.undeclared)}
+
     def require_declared(self) -> None:
         for name, entries in self.undeclared.items():
             raise InputError(
@@ -186,7 +197,9 @@ def _named_values(name: str, file: _SchemaFile, rules: Sequence[Rule]) -> list[s
 def _stand_ins(given: Mapping[str, Any], named: Sequence[str]) -> dict[str, Any]:
     if given.get("type") == "category" and given.get("values") is None:
         other = {} if given.get("other") else {"other": OTHER}
-        spellings = {fold(str(value)): value for value in [*named[::-1], given.get("other") or OTHER]}
+        spellings = {
+            fold(str(value)): value for value in [*named[::-1], given.get("other") or OTHER]
+        }
         return {"values": [value for folded, value in spellings.items() if folded]} | other
     widest: Mapping[str, Any] = WIDEST_DATES if given.get("type") == "date" else {}
     if given.get("type") in ("integer", "float"):

@@ -40,7 +40,9 @@ def frame_source(frame: pd.DataFrame, origin: str, numeric: Collection[str], mar
         step = CHUNK_CELLS // len(positions)
         for start in range(0, len(frame), step):
             part = frame.iloc[start : start + step]
-            columns = [_texts(part.iloc[:, at], names[at], origin, numeric, mark) for at in positions]
+            columns = [
+                _texts(part.iloc[:, at], names[at], origin, numeric, mark) for at in positions
+            ]
             yield Chunk(list(part.index), columns)
 
     return Source(origin, names, chunks)
