@@ -97,10 +97,16 @@ def read_yaml(path: Path) -> Any:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # the scanner reads ahead, to a limit of its own
+            raise _too_deep(path) from None
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: not valid YAML: {error.problem}.") from None
     except yaml.YAMLError:
         raise InputError(f"{path} is not YAML text. Save it as UTF-8.") from None
+
+
+def _too_deep(path: Path) -> InputError:
+    return InputError(f"{path} is nested too deeply: the limit is {MAX_YAML_DEPTH} levels.")
 
 
 def _check_extent(content: bytes, path: Path) -> None:
@@ -118,7 +124,7 @@ def _check_extent(content: bytes, path: Path) -> None:
         elif isinstance(event, yaml.NodeEvent):
             entries += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if len(unclosed) > MAX_YAML_DEPTH:
-            raise InputError(f"{path} is nested too deeply: the limit is {MAX_YAML_DEPTH} levels.")
+            raise _too_deep(path)
         if entries > MAX_YAML_ENTRIES:
             raise InputError(
                 f"{path} has over {MAX_YAML_ENTRIES:,} entries, with its aliases written out."

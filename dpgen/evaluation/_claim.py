@@ -14,6 +14,7 @@ MOST_ORDER = 2**15  # the accountant sums as many terms for each DP-SGD spend
 
 Positive = Annotated[float, Field(gt=0)]
 Delta = Annotated[float, Field(ge=0, lt=1)]
+Neighbours = Literal["add or remove one row", "add or remove one person", "replace one row"]
 
 
 class _Spend(Settings):
@@ -70,6 +71,11 @@ Spend = Annotated[
 ]
 
 
+class _Provenance(Settings):
+    schema_origin: str
+    paid_for: list[str]
+
+
 class Claim(Settings):
     """An entry that it does not know is refused, as it could be a cost."""
 
@@ -79,8 +85,9 @@ class Claim(Settings):
     epsilon: Positive | None
     delta: Delta | None
     order: Annotated[int, Field(ge=2, le=MOST_ORDER)] | None
-    neighbours: Literal["add or remove one row", "replace one row"] | None
+    neighbours: Neighbours | None
     spends: list[Spend]
+    provenance: _Provenance | None = None
 
     @model_validator(mode="after")
     def _whole(self) -> Self:

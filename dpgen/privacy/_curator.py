@@ -87,7 +87,7 @@ class Curator:
     def common(
         self, counts: Mapping[str, int], allowance: Allowance, delta: float, about: str
     ) -> tuple[dict[str, float], int]:
-        """The texts whose noisy counts reach a threshold, and that threshold. A row has one text."""
+        """The texts whose noisy counts reach a threshold, and the threshold. A row has one text."""
 
         def draw(mechanism: ThresholdedGaussian) -> Ints:
             # As bytes, which the journal can keep.

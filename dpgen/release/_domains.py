@@ -42,6 +42,7 @@ def paid_schema(
     for done, (name, lacking) in enumerate(schema.undeclared.items()):
         report(done, len(schema.undeclared))
         column = schema.columns[name]
+        least: float
         if isinstance(column, Category):
             common, least = table.common_values(name, each)
             found = _listed(common, column, room)

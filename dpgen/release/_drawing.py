@@ -94,7 +94,7 @@ def check_rate(rate: float, wasted_cells: float = 0) -> None:
 def _decoded(
     coding: Coding, codes: Ints, checks: Sequence[Check], rng: np.random.Generator
 ) -> Floats:
-    """A broken row first tries other numbers in the same bins, so that the bins keep their shares."""
+    """A broken row first tries other numbers in the same bins, which so keep their shares."""
     values = coding.decode(codes, rng).values
     broken = np.flatnonzero(any_broken(checks, values))
     for _ in range(REDRAWS):

@@ -94,7 +94,7 @@ class RunWriter:
         write_bytes(self._file(CONFIG), to_yaml(config.model_dump(exclude_none=True)))
 
     def write_privacy(self, statement: dict[str, Any]) -> None:
-        write_json(self._file(PRIVACY), statement | {"schema": self._provenance})
+        write_json(self._file(PRIVACY), statement | {"provenance": self._provenance})
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
         self._written.add(checkpoint.save(self.path / CHECKPOINTS))

@@ -39,7 +39,7 @@ class Term:
 
 
 def without_wide_categories(schema: Schema) -> Schema:
-    """For a model whose predictors nobody chose: a term for each of so many values would swamp it."""
+    """For a model whose predictors nobody chose: so many terms would swamp it."""
     wide = [
         name
         for name, column in schema.columns.items()

@@ -23,7 +23,7 @@ def persons_of(ids: Mapping[str, list[pa.Array]], schema: Schema, origin: str) -
         if (unknown := persons == NOBODY).any():
             raise InputError(
                 f"{origin}: {unknown.sum():,} row(s) have no {quote(schema.unit)}, and the first "
-                f"is row {unknown.argmax() + 1:,} of the table. The unit must name each one's person."
+                f"is row {unknown.argmax() + 1:,} of the table. Fill in each row's person."
             )
         return persons
     for name, texts in ids.items():
@@ -31,8 +31,8 @@ def persons_of(ids: Mapping[str, list[pa.Array]], schema: Schema, origin: str) -
         if (most := np.bincount(persons[persons != NOBODY]).max(initial=0)) > 1:
             log.warning(
                 f"{origin}: the id {quote(name)} repeats, in up to {most:,} rows. The guarantee is "
-                f"for a row and not a person. To keep one row for each, add {quote(f'unit: {name}')} "
-                "to the schema."
+                "for a row and not a person. To keep one row for each, add "
+                f"{quote(f'unit: {name}')} to the schema."
             )
     return None
 

@@ -90,7 +90,7 @@ class Schema:
         """For privacy.json."""
         drafted = "drafted from the private rows, and confirmed by the keeper"
         origin = "declared" if self.confirmed is None else drafted
-        return {"origin": origin, "paid_for": list(self.undeclared)}
+        return {"schema_origin": origin, "paid_for": list(self.undeclared)}
 
     def require_declared(self) -> None:
         for name, entries in self.undeclared.items():
@@ -150,7 +150,8 @@ def load_schema(source: SchemaSource) -> Schema:
         raise InputError(f"{origin}: has {len(file.columns):,} columns; give 1 to {MAX_COLUMNS}.")
     rules = tuple(Rule.parse(rule, f"{origin}: rule {at}") for at, rule in enumerate(file.rules, 1))
     columns: dict[str, Column] = {}
-    ids, undeclared, categories = {}, {}, 0
+    ids: dict[str, int] = {}
+    undeclared, categories = {}, 0
     for at, (name, given) in enumerate(file.columns.items()):
         where = f"{origin}: column {quote(name)}"
         if not fold(name) or fold(name) in map(fold, [*columns, *ids]):

@@ -26,13 +26,18 @@ from dpgen.privacy import _curator, _laplace
 from dpgen.privacy._curator import Curator
 from dpgen.privacy._discriminators import StepPlan
 from dpgen.privacy._ledger import Allowance
-from dpgen.privacy._mechanisms import Exponential, Gaussian, SubsampledGaussian
+from dpgen.privacy._mechanisms import Exponential, Gaussian, SubsampledGaussian, ThresholdedGaussian
 from dpgen.release import _recovery
 from tests.support import QUICK, SCHEMA, handle, patients
 
 ROWS = 80
 # An outlier, a missing number, and a category that no other row has.
 ODD_ROW = "900,yes,,NA,no"
+ODD_ROWS = {
+    # It comes first, in a spelling of its own for a common value.
+    "paid for": "900,YES,,Lone,no",
+    "one row a person": "\n".join([f"{ODD_ROW},odd"] * 5),
+}
 CURATOR_METHODS = {name for name in vars(Curator) if not name.startswith("_")} - {"statement"}
 KEEPERS_FILES = {"data.csv", "run.holdout", ".run.holdout.lock"}
 CLIP = 0.01  # so low that every gradient is clipped, which is the worst case
@@ -77,6 +82,19 @@ class GaussianListener(Listener):
         return self._frozen(counts, np.linalg.norm, sensitivity, noisy)
 
 
+class Tally(dict):
+    """Counts by text. A text that no row has counts 0."""
+
+    def __sub__(self, other):
+        return [self.get(text, 0) - other.get(text, 0) for text in self | other]
+
+
+class ThresholdListener(Listener):
+    def common(self, counts, secret):
+        shown = self._mechanism.common(counts, secret)
+        return self._frozen(Tally(counts), np.linalg.norm, 1, shown)
+
+
 class ExponentialListener(Listener):
     def choose(self, scores, spread, secret):
         return self._frozen(scores, np.ptp, spread, self._mechanism.choose(scores, spread, secret))
@@ -103,6 +121,7 @@ class GradientListener(Listener):
 
 LISTENERS = {
     Gaussian: GaussianListener,
+    ThresholdedGaussian: ThresholdListener,
     Exponential: ExponentialListener,
     SubsampledGaussian: GradientListener,
 }
@@ -144,6 +163,7 @@ class Replay:
         patch.setattr(Curator, "_answer", self._listening(Curator._answer))
         patch.setattr(Curator, "shards", self._same_shards(Curator.shards))
         patch.setattr(Curator, "coins", self._same_coins(Curator.coins))
+        patch.setattr(Curator, "lots", self._same_lots(Curator.lots))
         patch.setattr(_laplace, "_perturbed", self._same_rows(_laplace._perturbed))
         for name in CURATOR_METHODS:
             patch.setattr(Curator, name, self._noting(name, getattr(Curator, name)))
@@ -186,6 +206,13 @@ class Replay:
             if self.earlier:
                 drawn[0] = self.hold_out_odd_row
             return drawn
+
+        return same
+
+    def _same_lots(self, lots):
+        def same(curator, rows):
+            with mock.patch.object(curator, "_splitting", np.random.default_rng(0)):
+                return lots(curator, rows)[::-1]  # the odd person's rows, however many, draw last
 
         return same
 
@@ -303,8 +330,11 @@ def neighbours(method):
     if method == "laplace":
         rest = patients(ROWS).dropna()[["age", "packs"]].to_csv(index=False, header=False)
         return [f"age,packs\n{row}\n{rest}" for row in ("0,0", "900,1e9")]
-    header, rest = patients(ROWS).to_csv(index=False, lineterminator="\n").split("\n", 1)
-    return [f"{header}\n{rest}", f"{header}\n{ODD_ROW}\n{rest}"]
+    rows, odd = patients(ROWS), ODD_ROWS.get(method, ODD_ROW)
+    if method == "one row a person":
+        rows = rows.assign(patient=np.arange(ROWS) // 2)
+    header, rest = rows.to_csv(index=False, lineterminator="\n").split("\n", 1)
+    return [f"{header}\n{rest}", f"{header}\n{odd}\n{rest}"]
 
 
 def training(method, gan=(), schema=SCHEMA, **options):
@@ -318,5 +348,6 @@ def training(method, gan=(), schema=SCHEMA, **options):
     patient = QUICK["queries"] | {"solver_seconds": 600}
     options["config"] = QUICK | {"gan": QUICK["gan"] | dict(gan), "queries": patient}
     options["method"] = method
-    options |= {"epsilon": 5, "seed": 0, "device": "cpu", "wandb": "offline", "progress": False}
+    options.setdefault("epsilon", 5)
+    options |= {"seed": 0, "device": "cpu", "wandb": "offline", "progress": False}
     return lambda **more: [dpgen.train("data.csv", schema, out="run", **options, **more).privacy]

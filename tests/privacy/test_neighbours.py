@@ -37,11 +37,19 @@ def trained_and_scored():
     return [*run, dpgen.score("run", candidates="candidates", share=1, out="answer")["privacy"]]
 
 
+UNDECLARED = {"age": {"type": "integer"}, "smokes": {"type": "category"}}
+UNDECLARED |= {"ward": {"type": "category"}}
+PERSONS = SCHEMA | {"unit": "patient", "columns": SCHEMA["columns"] | {"patient": {"type": "id"}}}
+
 CASES = {method: training(method) for method in get_args(MethodName)} | {
     "conditional GAN": training("dpgan", {"conditional": True}),
     "Opacus": training("dpgan", {"clipping": "opacus"}),
     "boosted PATE": training("pgb-drs", {"training": "pate", "teachers": 30}),
     "public start": training("dpgan", public=patients(10, seed=9)),
+    "paid for": training(
+        "boosted-gan", schema=SCHEMA | {"columns": SCHEMA["columns"] | UNDECLARED}, epsilon=50
+    ),
+    "one row a person": training("independent", schema=PERSONS),
     "resumed": stopped_and_resumed,
     "odd row trained on": trained_and_scored,
     "odd row held out": trained_and_scored,
@@ -55,6 +63,8 @@ CALLED_BY = {
     "sampled_sum": "dpgan",
     "shards": "pategan",
     "votes": "pategan",
+    "common": "paid for",
+    "lots": "one row a person",
     "coins": "odd row trained on",
     "total": "odd row held out",
 }

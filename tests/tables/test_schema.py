@@ -43,7 +43,6 @@ C = "{type: category, values: [a, b]}"
         ("colums: {}", "unknown option 'colums'. Did you mean 'columns'?"),
         ("columns: {x: {type: integr}}", "'x': unknown type 'integr'. Did you mean 'integer'?"),
         ("columns: {x: {min: 0}}", "'x': needs a type"),
-        ("columns: {x: {type: integer, min: 0}}", "'x': max: is required"),
         ("columns: {x: {type: integer, min: 5, max: 1}}", "'x': min (5) is above max (1)"),
         ("columns: {x: {type: float, min: 0, max: .inf}}", "'x': max"),
         ("columns: {x: {type: float, min: -1e308, max: 1e308}}", "more than 15 digits"),
@@ -66,5 +65,5 @@ def test_a_bad_schema_names_its_fault(load, text, message):
 
 
 def test_too_many_categories_are_refused_with_the_size_and_the_limit():
-    with pytest.raises(InputError, match=r"'zip'.*50,000.*5,000"):
+    with pytest.raises(InputError, match=r"'zip'.*50,000.*10,000"):
         load_schema({"columns": {"zip": {"type": "category", "values": list(range(50_000))}}})

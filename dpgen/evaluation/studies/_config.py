@@ -13,7 +13,7 @@ from dpgen.learning._gaussian import GaussianModel, GaussianPrior
 from dpgen.learning._options import Sweep, TrajectoryOptions
 from dpgen.queries._stated_workload import Workload
 from dpgen.release._config import Config, ConfigSource, MethodName
-from dpgen.tables._schema import Text
+from dpgen.tables._columns import Text
 
 REAL = "real rows"
 
