@@ -1,5 +1,6 @@
 """`dpgen study`."""
 
+import shutil
 from argparse import ArgumentParser
 from typing import Any
 
@@ -7,6 +8,7 @@ import dpgen
 from dpgen.cli import _flags
 
 SUMMARY = "Compare methods or losses over a grid of epsilons and repeats. Not private."
+KEYS = ("variant", "epsilon", "real_rows", "loss")  # repeated wherever a wide summary is folded
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -23,7 +25,9 @@ def declare(parser: ArgumentParser) -> None:
 
 def run(**options: Any) -> None:
     study, out = dpgen.study(**options), options["out"]
-    print(study.summary.to_string(index=False, float_format="{:.4g}".format))
+    lines, width = study.summary.dropna(axis=1, how="all"), shutil.get_terminal_size().columns
+    lines = lines.set_index([key for key in KEYS if key in lines])
+    print(lines.to_string(float_format="{:.4g}".format, na_rep="", line_width=width))
     if study.failures:
         raise ChildProcessError(
             f"the study is not whole. In {out}, failures.txt says why, and partial.csv has the "

@@ -65,7 +65,7 @@ class Releases:
         total = f"{len(noised):,} run(s) add up to epsilon {epsilon:g} and delta {delta:g}"
         if bare := len(budgets) - len(noised):
             total += f", and {bare:,} more have no privacy at all"
-        return f"This study's {total}. Its results add no noise, and are NOT PRIVATE."
+        return f"This study's {total}. Its scores come from real rows, and are NOT PRIVATE."
 
     def _settings(
         self, variant: Variant, epsilon: float | None, seed: int
