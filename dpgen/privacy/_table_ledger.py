@@ -30,12 +30,18 @@ class TableLedger(Settings):
     cap: Annotated[float, Field(gt=0)] | None = None
     cap_delta: Annotated[float, Field(gt=0, lt=1)] | None = None
 
-    def with_run(self, name: str, out: Path, epsilon: float, delta: float) -> dict[str, Any]:
+    def with_run(
+        self, name: str, out: Path, epsilon: float, delta: float, unit: str | None
+    ) -> dict[str, Any]:
         """The file's content with this run in it once, or a refusal."""
         book = self._read()
         with reading(self.ledger):
             identity = {"name": name, "out": str(out.resolve())}
             others = [run for run in book["runs"] if not identity.items() <= run.items()]
+            if others and book.get("unit") != unit:
+                raise OptionError(
+                    "ledger", "its runs have another 'unit', so their guarantees do not add up."
+                )
             run: dict[str, Any] = {**identity, "epsilon": epsilon, "delta": delta}
             spent = {part: math.fsum(other[part] for other in others) for part in CAPS}
             for part, cap in CAPS.items():
@@ -46,15 +52,15 @@ class TableLedger(Settings):
                         f"{book[cap]:g}, so {run[part]:g} more is refused.",
                     )
         totals = {part: spent[part] + run[part] for part in CAPS}
-        return book | totals | {"runs": [*others, run]}
+        return book | totals | {"unit": unit, "runs": [*others, run]}
 
-    def book(self, name: str, out: Path, epsilon: float, delta: float) -> None:
+    def book(self, name: str, out: Path, epsilon: float, delta: float, unit: str | None) -> None:
         path = self.ledger.resolve()
         make_folder(path.parent, "ledger")
         with FileLock(path.with_name(f".{path.name}.lock")):
             if not path.exists():
                 log.warning(f"{path} is a new ledger, so it counts no earlier run.")
-            write_json(path, self.with_run(name, out, epsilon, delta))
+            write_json(path, self.with_run(name, out, epsilon, delta, unit))
 
     def _read(self) -> dict[str, Any]:
         if not self.ledger.exists():
