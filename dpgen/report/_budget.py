@@ -1,16 +1,15 @@
 """A run's claim in a reader's terms: what it bounds, and where the budget went."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from dpgen.privacy._ledger import Ledger
-from dpgen.privacy._mechanisms import MECHANISMS
 
 PURPOSES = {
     "count": "The number of rows",
+    "domains": "Bounds and categories that the schema left out",
     "columns": "Each column's own counts, and bins for numbers",
     "gan": "Training a GAN, with noise at every step",
     "boosting": "Choosing among the GAN's saved discriminators",
@@ -41,14 +40,12 @@ def spending(privacy: Mapping[str, Any]) -> list[Stage]:
         return [Stage(s["stage"], s["count"], s["epsilon"] / privacy["epsilon"]) for s in spends]
     if privacy["epsilon"] is None:
         return []
-    ledger = Ledger(privacy["epsilon"], privacy["delta"])
-    steps = Counter[str]()
-    costs: dict[str, float] = {}
-    for spend in map(dict, privacy["spends"]):
-        stage, count, kind = spend.pop("stage"), spend.pop("count"), spend.pop("mechanism")
-        steps[stage] += count
-        costs[stage] = costs.get(stage, 0) + count * ledger.cost(MECHANISMS[kind](**spend))
-    return [Stage(stage, steps[stage], cost / ledger.rho) for stage, cost in costs.items()]
+    budget, stages = Ledger.resumed(privacy).rho, []
+    for name in dict.fromkeys(spend["stage"] for spend in privacy["spends"]):
+        spends = [spend for spend in privacy["spends"] if spend["stage"] == name]
+        spent = Ledger.resumed({**privacy, "spends": spends}).spent
+        stages.append(Stage(name, sum(spend["count"] for spend in spends), spent / budget))
+    return stages
 
 
 def best_guess(epsilon: float, delta: float) -> int:

@@ -39,6 +39,7 @@ def run_page(run: StoredRun) -> bytes:
         version=VERSION,
         privacy=privacy,
         config=config,
+        schema=run.schema,
         names=names,
         noisy_rows=run.noisy_rows,
         rows=config.rows or min(run.noisy_rows, MAX_ROWS if run.mixture else math.inf),

@@ -63,6 +63,24 @@ def test_weak_and_other_guarantees_are_not_dressed_up(train):
     assert "No noise was added" in page(method="dpgan", epsilon=None, non_private=True)
 
 
+def test_the_page_names_the_unit_and_what_the_schema_took_from_the_rows(train):
+    columns = {"who": {"type": "id"}, "age": {"type": "integer"}, "ward": {"type": "category"}}
+    schema = {"unit": "who", "confirmed": True, "columns": columns}
+    rows = patients(4000).assign(who=np.arange(4000) // 2)
+    run = train(rows, schema, method="independent", epsilon=3, insecure_noise_seed=None)
+    page = words(run.path / "report.html")
+    for claim in (
+        "3 columns",
+        "adding or removing one person",
+        "drafted from the real rows",
+        "found under the guarantee for age, ward.",
+        "Bounds and categories that the schema left out",
+    ):
+        assert claim in page
+    assert "The unit is a row" not in page
+    assert sum(stage.share for stage in spending(run.privacy)) == pytest.approx(1, abs=1e-4)
+
+
 def test_the_bound_on_a_guess_is_that_of_randomised_response_rounded_up():
     assert [best_guess(epsilon, 0) for epsilon in (0.01, 1, np.log(9) - 1e-9)] == [51, 74, 90]
     assert best_guess(1e-9, 0.49) == 75
