@@ -1,5 +1,6 @@
 """How many synthetic rows a learner should use."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -12,12 +13,17 @@ from dpgen._types import PathLike
 from dpgen.evaluation._results_folder import ResultsFolder
 from dpgen.learning._options import TrajectoryOptions
 from dpgen.learning._trajectory import check_rows, learning_trajectory
+from dpgen.release._config import ConfigSource, TrackingConfig, load_config
 from dpgen.report._progress_bar import progress_bar
+from dpgen.report._tracked_trajectory import WARNING, trajectory_upload
+from dpgen.report._tracking import send
 from dpgen.report._trajectory_page import trajectory_page
 from dpgen.report._trajectory_plots import trajectory_png
 from dpgen.tables._dialect import Dialect
 from dpgen.tables._schema import SchemaSource
 from dpgen.tables._table import TableSource
+
+log = logging.getLogger(__name__)
 
 Numbers: TypeAlias = float | Iterable[float]
 
@@ -61,6 +67,8 @@ def trajectory(
     device: str | None = None,
     seed: int | None = None,
     out: PathLike | None = None,
+    wandb: str | None = None,
+    config: ConfigSource | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
     progress: bool = True,
@@ -77,12 +85,16 @@ def trajectory(
     )
     if real is None and test is None:
         raise OptionError("real", "a trajectory needs real rows: give --real, --test or both.")
+    # A config's own `wandb` is consent to send DP values, which these are not.
+    settings = load_config(config, {"wandb": "off" if wandb is None else wandb})
     dialect = Dialect.from_options({"encoding": encoding, "decimal": decimal})
     release = Release(synthetic, schema, predictors)
     own, held = release.real_rows(real, dialect, "real"), release.real_rows(test, dialect, "test")
     check_rows(own, held, options)
     released = release.rows(options.wanted_rows, options.seed)
     folder = ResultsFolder(out, FILES, saw_real_rows=True)
+    if settings.wandb != "off":
+        log.warning(WARNING)
     with progress_bar(progress) as watch:
         found = learning_trajectory(released, own, held, options, watch)
     result = Trajectory(found.curves, found.trunk, found.effective_samples, found.advice)
@@ -90,4 +102,6 @@ def trajectory(
         candidates = found.candidates.to_bytes() if found.candidates else None
         pictures = trajectory_png(found), trajectory_page(found)
         folder.write(*vars(result).values(), candidates, *pictures)
+    if settings.wandb != "off":
+        send(trajectory_upload(found), settings.wandb, settings.tracking or TrackingConfig())
     return result

@@ -9,7 +9,7 @@ from dpgen.release._request import Request
 from dpgen.release._training import run_training
 from dpgen.report._progress_bar import progress_bar
 from dpgen.report._run_page import run_page
-from dpgen.report._tracking import tracking
+from dpgen.report._tracked_run import tracked_run
 
 
 def watch_and_train(request: Request, progress: bool) -> None:
@@ -18,9 +18,8 @@ def watch_and_train(request: Request, progress: bool) -> None:
         with ExitStack() as stack:
             watchers = []
             if resolved.wandb != "off":
-                sent = resolved.model_dump(exclude_none=True, exclude={"workload": {"sets"}})
-                sent["private"] = request.insecure_noise_seed is None
-                watchers.append(stack.enter_context(tracking(resolved.wandb, sent)))
+                tracked = tracked_run(resolved, request.out, request.insecure_noise_seed is None)
+                watchers.append(stack.enter_context(tracked))
             watchers.append(stack.enter_context(progress_bar(progress)))
 
             def watch(event: Progress) -> None:

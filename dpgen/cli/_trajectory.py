@@ -18,6 +18,8 @@ def declare(parser: ArgumentParser) -> None:
     add("--real-rows", metavar="N,...", help="smaller real counts to branch from")
     add("--losses", metavar="LOSS,...", help="default: naive,weighted,effective,beta,resampled")
     add("--weight", metavar="W,...", help="of the weighted loss (default: 0.5)")
+    add("--wandb", metavar="MODE", help="offline or online: the curves, which are NOT PRIVATE")
+    add("--config", metavar="YAML", help="for --wandb: its project, entity and tags")
     _flags.model(parser, ",...")
     _flags.sampler(parser, "hmc (default), svi or nuts")
 

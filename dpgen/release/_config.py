@@ -13,10 +13,12 @@ from dpgen.queries._stated_workload import Workload
 
 MAX_ROWS = 20_000_000
 LEAST_SHARE = 1e-3
+NOT_IN_NAMES = "/\\#?%:"  # W&B would refuse them only when the run is over
 
 Rows = Annotated[int, Field(ge=1, le=MAX_ROWS)]
 Share = Annotated[float, Field(ge=LEAST_SHARE, le=1e3)]
 Width = Annotated[int, Field(ge=1, le=2048)]
+WandbMode: TypeAlias = Literal["off", "offline", "online"]
 MethodName: TypeAlias = Literal[
     "boosted-gan",
     "dpgan",
@@ -86,6 +88,21 @@ class QueriesConfig(Settings):
     solver_seconds: Annotated[float, Field(gt=0, le=3_600)] = 1.0
 
 
+def _one_name(name: str) -> str:
+    if not 1 <= len(name.strip()) <= 128 or set(name) & set(NOT_IN_NAMES):
+        raise ValueError(f"should have 1 to 128 characters, and none of {' '.join(NOT_IN_NAMES)}")
+    return name
+
+
+class TrackingConfig(Settings):
+    """For W&B. A name that is left out comes from W&B's own environment variable."""
+
+    project: Annotated[str, AfterValidator(_one_name)] | None = None
+    entity: Annotated[str, AfterValidator(_one_name)] | None = None
+    tags: tuple[Annotated[str, Field(min_length=1, max_length=64)], ...] = ()
+    artifact: bool = True
+
+
 class Config(Settings):
     method: MethodName = "boosted-gan"
     epsilon: Annotated[float, Field(gt=0, le=1e6)] | None = None
@@ -94,7 +111,8 @@ class Config(Settings):
     holdout: Annotated[float, Field(gt=0, le=0.9)] | None = None
     seed: Seed | None = None
     device: DeviceName = "auto"
-    wandb: Literal["off", "offline", "online"] = "off"
+    wandb: WandbMode = "off"
+    tracking: TrackingConfig | None = None
     budget: BudgetConfig = BudgetConfig()
     gan: GanConfig = GanConfig()
     boosting: BoostingConfig = BoostingConfig()

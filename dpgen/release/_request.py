@@ -93,6 +93,8 @@ def _check_method(request: Request) -> None:
     unprotected = request.non_private or request.insecure_noise_seed is not None
     if request.ledger and (unprotected or method == "laplace"):
         raise OptionError("ledger", "cannot add up a run with another guarantee, or with none.")
+    if request.insecure_noise_seed is not None and config.wandb == "online":
+        raise OptionError("wandb", "online is for DP values, and seeded noise gives none.")
     if request.non_private:
         if not has_gan:
             raise OptionError("non_private", f"is for the GAN methods, and not {method}.")

@@ -13,6 +13,7 @@ from dpgen.release._folder import StoredRun
 from dpgen.tables._marginal import CodedRows, Marginal
 
 SDS_95 = 1.96
+MOST_DOUBT = 0.05  # on a pair that counts as well measured, as a share of the rows
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,12 @@ from dpgen.release._config import MAX_ROWS, load_config
 from dpgen.release._folder import CONFIG, StoredRun
 from dpgen.report._budget import best_guess, spending
 from dpgen.report._charts import MOST_CHARTS, MOST_LINES, MOST_MAPPED_COLUMNS, Chart, chart
-from dpgen.report._measured_fit import Fit, measured_fits, pair_doubts
+from dpgen.report._measured_fit import MOST_DOUBT, Fit, measured_fits, pair_doubts
 from dpgen.report._pages import render
 from dpgen.tables._coding import Coding
 from dpgen.tables._marginal import Axis
 from dpgen.tables._schema import Category
 
-MOST_DOUBT = 0.05  # on a pair that counts as well measured, as a share of the rows
 MOST_MARGINAL_CHARTS = 6
 MOST_LISTED_MARGINALS = 150
 MOST_NAMED = 20

@@ -1,19 +1,22 @@
-"""Tracking in Weights & Biases. It gets the config and the stages' DP values, and nothing else."""
+"""Weights & Biases. It gets what is listed in an `Upload`, and captures nothing by itself."""
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
-from dpgen._progress import Progress, Watcher
+from dpgen.release._config import TrackingConfig
 
 log = logging.getLogger(__name__)
 
 PROJECT = "dpgen"
-TRACKED = frozenset({"noisy_rows", "generator_loss", "discriminator", "noisy_error"})
-POINTS_A_STAGE = 100
-PATIENCE: dict[str, Any] = {"init_timeout": 30, "login_timeout": 60, "finish_timeout": 60}
+PATIENCE: dict[str, Any] = {
+    "init_timeout": 30,
+    "finish_timeout": 300,
+    "finish_timeout_raises": True,
+}
 
 # By default W&B would send the console, the arguments, the host, the code and system metrics,
 # and memory use follows the true number of rows.
@@ -38,51 +41,58 @@ CAPTURE_OFF: dict[str, Any] = {
 ENVIRONMENT = {"WANDB_ERROR_REPORTING": "false", "WANDB_DOCKER": "unknown"}
 
 
-@contextmanager
-def tracking(mode: Literal["offline", "online"], config: Mapping[str, Any]) -> Iterator[Watcher]:
-    """A watcher whose points go to W&B when the run ends.
+@dataclass(frozen=True)
+class Upload:
+    job: str
+    private: bool
+    config: Mapping[str, Any]
+    points: Sequence[Mapping[str, Any]]
+    axes: Mapping[str, str]  # each curve's name, and that of the value along its x axis
+    summary: Mapping[str, Any] = field(default_factory=dict)
+    release: Mapping[str, Path] = field(default_factory=dict)  # an artifact's files, by name
+    failed: bool = False
 
-    W&B stamps each point to the nanosecond, and how long a step takes depends on the rows.
-    """
-    points: list[dict[str, Any]] = []
 
-    def watch(progress: Progress) -> None:
-        stride = max(1, progress.total // POINTS_A_STAGE)
-        if progress.done and (progress.done % stride == 0 or progress.done == progress.total):
-            names = TRACKED & progress.values.keys()
-            values = {f"{progress.stage}/{name}": progress.values[name] for name in names}
-            points.append({"stage": progress.stage, "epsilon": progress.epsilon, **values})
-
-    exit_code = 1
+def send(upload: Upload, mode: Literal["offline", "online"], names: TrackingConfig) -> None:
+    """The work is done and paid for by now, so no fault of W&B's is more than a warning."""
     try:
-        yield watch
-        exit_code = 0
-    finally:
-        _send(mode, config, points, exit_code)
-
-
-def _send(
-    mode: Literal["offline", "online"],
-    config: Mapping[str, Any],
-    points: Sequence[dict[str, Any]],
-    exit_code: int,
-) -> None:
-    os.environ.update(ENVIRONMENT)
-    import wandb
-
-    try:
-        run = wandb.init(
-            project=os.environ.get("WANDB_PROJECT", PROJECT),
-            mode=mode,
-            config=dict(config),
-            reinit="create_new",
-            settings=wandb.Settings(**CAPTURE_OFF, **PATIENCE),
-        )
-        for point in points:
-            run.log(point)
-        run.finish(exit_code)
-    except Exception as error:  # The budget is spent, so no fault of W&B's may fail the run.
+        _send(upload, mode, names)
+    except Exception as error:
         log.warning(f"W&B could not track {mode}: {error}")
         if mode == "online":
             log.warning("Tracking offline instead. Upload it later with `wandb sync`.")
-            _send("offline", config, points, exit_code)
+            send(upload, "offline", names)
+
+
+def _send(upload: Upload, mode: Literal["offline", "online"], names: TrackingConfig) -> None:
+    os.environ.update(ENVIRONMENT)
+    import wandb
+
+    # Left to `init`, a missing login would wait at a prompt. A caller's open run has logged in.
+    if mode == "online" and wandb.run is None and not wandb.login(prompt=False, verify=False):
+        raise PermissionError("there is no login. Run `wandb login`.")
+    run = wandb.init(
+        project=names.project or os.environ.get("WANDB_PROJECT", PROJECT),
+        entity=names.entity,
+        tags=[*names.tags, *["not-private"] * (not upload.private)] or None,
+        job_type=upload.job,
+        mode=mode,
+        config={**upload.config, "private": upload.private},
+        reinit="create_new",
+        settings=wandb.Settings(**CAPTURE_OFF, **PATIENCE),
+    )
+    exit_code = 1
+    try:
+        for curve, axis in upload.axes.items():
+            run.define_metric(curve, step_metric=axis)
+        for point in upload.points:
+            run.log(dict(point))
+        run.summary.update(dict(upload.summary))
+        if upload.release:
+            artifact = wandb.Artifact("release", type="dataset")
+            for name, path in upload.release.items():
+                artifact.add_file(str(path), name)  # from a copy, so its own path is not stored
+            run.log_artifact(artifact)
+        exit_code = int(upload.failed)
+    finally:
+        run.finish(exit_code)

@@ -22,7 +22,7 @@ RealRows = Sweep[Annotated[int, Field(ge=0, le=10_000)]]
 
 
 def _without_settled(entries: Any) -> Any:
-    for name in ("epsilon", "rows", "holdout", "wandb", "seed", "real_rows"):
+    for name in ("epsilon", "rows", "holdout", "wandb", "tracking", "seed", "real_rows"):
         if isinstance(entries, Mapping) and name in entries:
             raise ValueError(f"{name} cannot be set here, as the study settles it.")
     return entries
