@@ -5,6 +5,7 @@ from argparse import ArgumentParser
 from typing import NoReturn
 
 import dpgen
+from dpgen._errors import quote
 
 SUMMARY = "Recompute a run's epsilon, and check its files."
 
@@ -21,6 +22,10 @@ def run(run: str) -> None:
             f"({found['neighbours']}).",
             f"Recomputed from the spends: epsilon {found['recomputed_epsilon']:.7g}.",
             sep="\n",
+        )
+    if found["schema_origin"] not in (None, "declared"):
+        print(
+            f"The claim does not cover the schema, which was {quote(found['schema_origin'], 80)}."
         )
     if found["matching_files"]:
         print(

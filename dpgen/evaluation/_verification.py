@@ -16,7 +16,7 @@ from dpgen.release._folder import MANIFEST, PRIVACY, read_manifest
 def verification(run: Path) -> dict[str, Any]:
     """One check that cannot be made fails, and does not stop the other."""
     found: dict[str, Any] = dict.fromkeys(
-        ["claimed_epsilon", "recomputed_epsilon", "delta", "neighbours"]
+        ["claimed_epsilon", "recomputed_epsilon", "delta", "neighbours", "schema_origin"]
     )
     found["matching_files"] = 0
     problems = []
@@ -37,6 +37,7 @@ def _claim_problems(run: Path, found: dict[str, Any]) -> Iterator[str]:
         return
     found |= {"claimed_epsilon": claim.epsilon, "recomputed_epsilon": recomputed}
     found |= {"delta": claim.delta, "neighbours": claim.neighbours}
+    found["schema_origin"] = claim.provenance and claim.provenance.schema_origin
     if recomputed == math.inf:
         yield f"The spends have no finite epsilon at delta {claim.delta:g}."
     elif recomputed > claim.epsilon:

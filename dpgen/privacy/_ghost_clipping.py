@@ -9,13 +9,18 @@ import warnings
 import torch
 from opacus import GradSampleModuleFastGradientClipping
 from opacus.validators import ModuleValidator
+from opacus.validators.errors import UnsupportedModuleError
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 
 def private_copy(network: nn.Module) -> nn.Module:
     """A copy, refused if it has a layer known to let one row affect another's output."""
     twin = copy.deepcopy(network).train()
     ModuleValidator.validate(twin, strict=True)
+    # Opacus looks only at layers that have weights, and a batch norm may have none.
+    if any(isinstance(layer, _BatchNorm) for layer in twin.modules()):
+        raise UnsupportedModuleError("a batch norm lets one row affect the others' outputs")
     return twin
 
 

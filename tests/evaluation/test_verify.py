@@ -128,3 +128,13 @@ def test_the_exit_status_tells_a_failure_from_bad_input(run, capsys):
     assert "FAILED: 'schema.yaml' is missing." in capsys.readouterr().err
     assert main(["verify", str(run.parent)]) == 2
     assert "is not a run folder" in capsys.readouterr().err
+
+
+def test_a_schema_drafted_from_the_rows_is_pointed_out(train, capsys):
+    declared = train(method="independent", insecure_noise_seed=None)
+    drafted = train(
+        schema=SCHEMA | {"confirmed": True}, method="independent", insecure_noise_seed=None
+    )
+    for run, said in ((declared, False), (drafted, True)):
+        assert main(["verify", str(run.path)]) == 0
+        assert ("does not cover the schema" in capsys.readouterr().out) == said

@@ -19,8 +19,8 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 
-import dpgen
 from dpgen.gan._networks import Architecture, Discriminator
 from dpgen.privacy import _curator, _laplace
 from dpgen.privacy._curator import Curator
@@ -28,16 +28,8 @@ from dpgen.privacy._discriminators import StepPlan
 from dpgen.privacy._ledger import Allowance
 from dpgen.privacy._mechanisms import Exponential, Gaussian, SubsampledGaussian, ThresholdedGaussian
 from dpgen.release import _recovery
-from tests.support import QUICK, SCHEMA, handle, patients
+from tests.support import handle
 
-ROWS = 80
-# An outlier, a missing number, and a category that no other row has.
-ODD_ROW = "900,yes,,NA,no"
-ODD_ROWS = {
-    # It comes first, in a spelling of its own for a common value.
-    "paid for": "900,YES,,Lone,no",
-    "one row a person": "\n".join([f"{ODD_ROW},odd"] * 5),
-}
 CURATOR_METHODS = {name for name in vars(Curator) if not name.startswith("_")} - {"statement"}
 KEEPERS_FILES = {"data.csv", "run.holdout", ".run.holdout.lock"}
 CLIP = 0.01  # so low that every gradient is clipped, which is the worst case
@@ -91,7 +83,14 @@ class Tally(dict):
 
 class ThresholdListener(Listener):
     def common(self, counts, secret):
+        # Freezing hides a text that should not have shown, so try the worst noise that δ allows.
+        sds = stats.norm.isf(self._mechanism.delta)
+        unlucky = SimpleNamespace(normal=lambda _, sd, shape: np.full(shape, sds * sd))
+        if any(counts[text] < 2 for text in self._mechanism.common(counts, unlucky)):
+            raise Leak("one row's own text can show more often than its delta")
         shown = self._mechanism.common(counts, secret)
+        if list(shown) != sorted(shown):
+            raise Leak("the texts' order follows the rows")
         return self._frozen(Tally(counts), np.linalg.norm, 1, shown)
 
 
@@ -323,31 +322,3 @@ def worst_step(private, opacus=False):
         weights.fill_(value)
     plan = replace(private.plan_steps(Allowance("gan", 1), 1, 1, 10), opacus=opacus)
     private.gradient_of(network, plan).backward(torch.tensor([[1.0, 0, 0, 1]]))
-
-
-def neighbours(method):
-    """The text of two CSV files. For laplace, the odd row replaces one at the opposite bounds."""
-    if method == "laplace":
-        rest = patients(ROWS).dropna()[["age", "packs"]].to_csv(index=False, header=False)
-        return [f"age,packs\n{row}\n{rest}" for row in ("0,0", "900,1e9")]
-    rows, odd = patients(ROWS), ODD_ROWS.get(method, ODD_ROW)
-    if method == "one row a person":
-        rows = rows.assign(patient=np.arange(ROWS) // 2)
-    header, rest = rows.to_csv(index=False, lineterminator="\n").split("\n", 1)
-    return [f"{header}\n{rest}", f"{header}\n{odd}\n{rest}"]
-
-
-def training(method, gan=(), schema=SCHEMA, **options):
-    """The work of one whole run, as a keeper would start it."""
-    if method == "laplace":
-        numbers = {name: schema["columns"][name] | {"nullable": False} for name in ("age", "packs")}
-        schema = {"columns": numbers}
-    if method == "pmw-pub":
-        options["public"] = patients(100, seed=9)
-    # On a busy machine, a solver that stops by the clock could answer differently in each run.
-    patient = QUICK["queries"] | {"solver_seconds": 600}
-    options["config"] = QUICK | {"gan": QUICK["gan"] | dict(gan), "queries": patient}
-    options["method"] = method
-    options.setdefault("epsilon", 5)
-    options |= {"seed": 0, "device": "cpu", "wandb": "offline", "progress": False}
-    return lambda **more: [dpgen.train("data.csv", schema, out="run", **options, **more).privacy]

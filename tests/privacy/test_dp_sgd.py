@@ -256,9 +256,10 @@ def test_the_callers_network_never_sees_a_row(pair):
     assert [set(vars(part)) for part in (*network.modules(), *network.parameters())] == state
 
 
-def test_a_network_that_mixes_rows_and_a_varying_number_of_fakes_are_refused(pair):
+@pytest.mark.parametrize("affine", [True, False])
+def test_a_network_that_mixes_rows_and_a_varying_number_of_fakes_are_refused(pair, affine):
     private = handle(ROWS, SIZES)
-    mixing = nn.Sequential(nn.Linear(7, 3), nn.BatchNorm1d(3), nn.Linear(3, 1))
+    mixing = nn.Sequential(nn.Linear(7, 3), nn.BatchNorm1d(3, affine=affine), nn.Linear(3, 1))
     with pytest.raises(UnsupportedModuleError):
         private.gradient_of(mixing, plan())
     with pytest.raises(UnsupportedModuleError):

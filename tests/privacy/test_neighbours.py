@@ -14,7 +14,8 @@ from dpgen.release._config import MethodName
 from dpgen.tables._features import Features, terms_of
 from dpgen.tables._predictives import Predictives
 from dpgen.tables._schema import load_schema
-from tests.privacy.replay import CURATOR_METHODS, LISTENERS, check, neighbours, training
+from tests.privacy.replay import CURATOR_METHODS, LISTENERS, check
+from tests.privacy.replayed_runs import PERSONS, UNDECLARED, VISITS, neighbours, training
 from tests.privacy.test_holdout import DESCRIPTION
 from tests.support import SCHEMA, patients
 
@@ -37,18 +38,13 @@ def trained_and_scored():
     return [*run, dpgen.score("run", candidates="candidates", share=1, out="answer")["privacy"]]
 
 
-UNDECLARED = {"age": {"type": "integer"}, "smokes": {"type": "category"}}
-UNDECLARED |= {"ward": {"type": "category"}}
-PERSONS = SCHEMA | {"unit": "patient", "columns": SCHEMA["columns"] | {"patient": {"type": "id"}}}
-
 CASES = {method: training(method) for method in get_args(MethodName)} | {
     "conditional GAN": training("dpgan", {"conditional": True}),
     "Opacus": training("dpgan", {"clipping": "opacus"}),
     "boosted PATE": training("pgb-drs", {"training": "pate", "teachers": 30}),
     "public start": training("dpgan", public=patients(10, seed=9)),
-    "paid for": training(
-        "boosted-gan", schema=SCHEMA | {"columns": SCHEMA["columns"] | UNDECLARED}, epsilon=50
-    ),
+    "paid for": training("boosted-gan", schema=UNDECLARED, epsilon=50),
+    "a person's visits": training("privbayes", schema=VISITS, epsilon=200, holdout=0.2),
     "one row a person": training("independent", schema=PERSONS),
     "resumed": stopped_and_resumed,
     "odd row trained on": trained_and_scored,
@@ -75,8 +71,15 @@ def test_one_odd_row_shows_only_through_the_mechanisms(case, tmp_path):
     replay, published = check(CASES[case], neighbours(case), tmp_path, case == "odd row held out")
 
     assert max(replay.moves) == pytest.approx(1, abs=1e-3)
-    assert published["run/synthetic.csv"] and published["W&B"]
+    assert published["run/synthetic.csv"] and published["run/report.html"] and published["W&B"]
     assert replay.called >= {method for method, by in CALLED_BY.items() if by == case}
+
+
+@pytest.mark.parametrize("method", ["boosted-gan", "pategan", "pmw-pub", "privbayes"])
+def test_a_run_left_with_no_rows_looks_like_one_with_a_row(method, tmp_path):
+    """Every row but the odd one is held out, so a crash on an empty table would show it."""
+    replay, _ = check(training(method, holdout=0.9), neighbours(method, rows=1), tmp_path)
+    assert replay.earlier.uses[0].true_input == [0]
 
 
 def test_no_way_out_of_the_curator_is_left_unchecked():

@@ -15,10 +15,12 @@ from dpgen.privacy import _curator, _discriminators, _laplace
 from dpgen.privacy._curator import Curator
 from dpgen.privacy._discriminators import PrivateGradient
 from dpgen.privacy._ledger import Ledger
-from dpgen.privacy._mechanisms import Exponential, SubsampledGaussian
+from dpgen.privacy._mechanisms import Exponential, SubsampledGaussian, ThresholdedGaussian
+from dpgen.privacy._table import PrivateTable
 from dpgen.privacy._teachers import Teachers
 from dpgen.tables._one_hot import one_hot
-from tests.privacy.replay import Leak, check, move_of, neighbours, training, worst_step
+from tests.privacy.replay import Leak, check, move_of, worst_step
+from tests.privacy.replayed_runs import PERSONS, UNDECLARED, neighbours, training
 
 
 def bug_in(owner, name):
@@ -112,6 +114,23 @@ def widest_range_for_their_sum(sound, schema, epsilon):
     return np.max([column.max - column.min for column in schema.columns.values()]) / epsilon
 
 
+def threshold_forgets_the_rounding(monkeypatch):
+    sound = ThresholdedGaussian.threshold.fget
+    monkeypatch.setattr(ThresholdedGaussian, "threshold", property(lambda self: sound(self) - 1))
+
+
+@bug_in(PrivateTable, "common_values")
+def first_spelling_is_published(sound, table, name, allowance):
+    common, threshold = sound(table, name, allowance)
+    first = {text.lower(): text for text in reversed(table._table.spellings[name])}
+    return {first[text.lower()]: count for text, count in common.items()}, threshold
+
+
+@bug_in(PrivateTable, "_keep_one_row_each")
+def all_of_a_persons_rows(sound, table, persons):
+    sound(table, np.arange(len(persons)))
+
+
 REPLAYED = [
     (no_clipping, "dpgan", "subsampled_gaussian's input moved"),
     (true_count_as_divisor, "dpgan", "differ"),
@@ -131,6 +150,20 @@ def test_the_replay_check_catches(plant, method, sign, monkeypatch, tmp_path):
     plant(monkeypatch)
     with pytest.raises(Leak, match=sign):
         check(training(method, {"teachers": 30}), neighbours(method), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("plant", "case", "schema", "sign"),
+    [
+        (threshold_forgets_the_rounding, "paid for", UNDECLARED, "more often than its delta"),
+        (first_spelling_is_published, "paid for", UNDECLARED, "differ.*schema.yaml"),
+        (all_of_a_persons_rows, "one row a person", PERSONS, "moved by 5 "),
+    ],
+)
+def test_the_replay_check_catches_bugs_in_reading(plant, case, schema, sign, monkeypatch, tmp_path):
+    plant(monkeypatch)
+    with pytest.raises(Leak, match=sign):
+        check(training("independent", schema=schema, epsilon=50), neighbours(case), tmp_path)
 
 
 def test_the_replay_check_catches_fakes_that_follow_the_real_count(monkeypatch):

@@ -1,0 +1,58 @@
+"""The neighbouring tables of the replay check, and the runs that it makes on them."""
+
+import numpy as np
+
+import dpgen
+from tests.support import QUICK, SCHEMA, patients
+
+ROWS = 80
+# An outlier, a missing number, and a category that no other row has.
+ODD_ROW = "900,yes,,NA,no"
+ODD_ROWS = {
+    # It comes first, in a spelling of its own for a common value.
+    "paid for": "900,YES,,Lone,no",
+    "one row a person": "\n".join([f"{ODD_ROW},odd"] * 5),
+    # Its dates are far off, and only they show that the day comes first.
+    "a person's visits": "900,YES,,Lone,no,odd,13/04/1901\n-5,no,4,Alone,yes,ODD,31/12/2150",
+}
+
+
+def _with(schema, **columns):
+    return schema | {"columns": schema["columns"] | columns}
+
+
+CATEGORY, ID = {"type": "category"}, {"type": "id"}
+UNDECLARED = _with(SCHEMA, age={"type": "integer"}, smokes=CATEGORY, ward=CATEGORY)
+PERSONS = _with(SCHEMA, patient=ID) | {"unit": "patient"}
+VISITS = _with(UNDECLARED, patient=ID, seen={"type": "date", "format": "%d/%m/%Y"})
+VISITS |= {"unit": "patient", "rules": [{"order": ["packs", "age"]}]}
+
+
+def neighbours(method, rows=ROWS):
+    """The text of two CSV files. For laplace, the odd row replaces one at the opposite bounds."""
+    if method == "laplace":
+        rest = patients(rows).dropna()[["age", "packs"]].to_csv(index=False, header=False)
+        return [f"age,packs\n{row}\n{rest}" for row in ("0,0", "900,1e9")]
+    table, odd = patients(rows), ODD_ROWS.get(method, ODD_ROW)
+    if method in ("one row a person", "a person's visits"):
+        table = table.assign(patient=np.arange(rows) * 3 // 4)
+    if method == "a person's visits":
+        table = table.assign(seen=[f"0{1 + at % 9}/02/2021" for at in range(rows)])
+    header, rest = table.to_csv(index=False, lineterminator="\n").split("\n", 1)
+    return [f"{header}\n{rest}", f"{header}\n{odd}\n{rest}"]
+
+
+def training(method, gan=(), schema=SCHEMA, **options):
+    """The work of one whole run, as a keeper would start it."""
+    if method == "laplace":
+        numbers = {name: schema["columns"][name] | {"nullable": False} for name in ("age", "packs")}
+        schema = {"columns": numbers}
+    if method == "pmw-pub":
+        options["public"] = patients(100, seed=9)
+    # On a busy machine, a solver that stops by the clock could answer differently in each run.
+    patient = QUICK["queries"] | {"solver_seconds": 600}
+    options["config"] = QUICK | {"gan": QUICK["gan"] | dict(gan), "queries": patient}
+    options["method"] = method
+    options.setdefault("epsilon", 5)
+    options |= {"seed": 0, "device": "cpu", "wandb": "offline", "progress": False}
+    return lambda **more: [dpgen.train("data.csv", schema, out="run", **options, **more).privacy]
