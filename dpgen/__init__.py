@@ -11,6 +11,7 @@ from dpgen._version import VERSION as _VERSION
 
 if _typing.TYPE_CHECKING:
     from dpgen._api._audit import audit
+    from dpgen._api._draft import draft_schema
     from dpgen._api._fit import Fit, fit
     from dpgen._api._run import Run, load, sample
     from dpgen._api._score import score
@@ -31,6 +32,7 @@ __all__ = [
     "Trajectory",
     "Utility",
     "audit",
+    "draft_schema",
     "dry_run",
     "fit",
     "load",
@@ -52,6 +54,7 @@ _HOMES = {
     **dict.fromkeys(["Study", "study"], "_study"),
     "audit": "_audit",
     "score": "_score",
+    "draft_schema": "_draft",
     "verify": "_verify",
     **dict.fromkeys(["Plan", "dry_run", "train"], "_train"),
 }

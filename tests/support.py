@@ -96,3 +96,41 @@ def recomputed_epsilon(statement, orders=None):
         accountant.compose(event, spend["count"])
     own = sum(spend["count"] * spend.get("delta", 0) for spend in statement["spends"])
     return accountant.get_epsilon(statement["delta"] - own)
+
+
+VISITS = {
+    "target": "ill",
+    "columns": {
+        "patient": {"type": "id"},
+        "age": {"type": "integer", "min": 0, "max": 110},
+        "admitted": {"type": "date", "min": "2015-01-01", "max": "2024-12-31"},
+        "left": {
+            "type": "date",
+            "min": "2015-01-01",
+            "max": "2024-12-31",
+            "format": "%d/%m/%Y",
+            "nullable": True,
+        },
+        "smokes": {"type": "boolean", "values": ["no", "yes"]},
+        "ill": {"type": "boolean"},
+    },
+}
+
+
+def visits(rows, seed=0):
+    """As `patients`, with an id, booleans and dates. A stay lasts up to two years."""
+    rng, people = np.random.default_rng(seed), patients(rows, seed)
+    admitted = pd.Series(
+        pd.Timestamp("2016-03-01") + pd.to_timedelta(rng.integers(0, 2000, rows), "D")
+    )
+    left = admitted + pd.to_timedelta(rng.integers(0, 730, rows), "D")
+    return pd.DataFrame(
+        {
+            "patient": [f"P{7000 + row}" for row in range(rows)],
+            "age": people["age"],
+            "admitted": admitted.dt.strftime("%Y-%m-%d"),
+            "left": left.dt.strftime("%d/%m/%Y").where(rng.random(rows) < 0.9),
+            "smokes": people["smokes"],
+            "ill": people["ill"] == "yes",
+        }
+    )

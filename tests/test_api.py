@@ -12,7 +12,7 @@ from tests.support import ROOT
 
 def test_the_public_names_are_these_and_all_resolve():
     functions = {"train", "load", "sample", "fit", "trajectory", "score", "study", "utility"}
-    functions |= {"dry_run", "audit", "verify"}
+    functions |= {"draft_schema", "dry_run", "audit", "verify"}
     results = {"Plan", "Run", "Fit", "Trajectory", "Study", "Utility"}
     assert set(dpgen.__all__) == functions | results | {"InputError"}
     assert all(callable(getattr(dpgen, name)) for name in dpgen.__all__)

@@ -15,6 +15,7 @@ from dpgen.cli import (
     _example,
     _fit,
     _sample,
+    _schema,
     _score,
     _study,
     _train,
@@ -24,6 +25,7 @@ from dpgen.cli import (
 )
 
 COMMANDS = {
+    "schema": _schema,
     "train": _train,
     "sample": _sample,
     "example": _example,

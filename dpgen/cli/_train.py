@@ -55,7 +55,7 @@ def run(data: Any, schema: Any, out: str | None, dry_run: bool, **options: Any) 
     elif data is None:
         raise OptionError("data", "is required with --schema.")
     elif schema is None:
-        raise OptionError("schema", "is required with --data.")
+        raise OptionError("schema", "is required with --data. `dpgen schema` drafts one.")
     out = out or f"runs/{datetime.now():%Y%m%d-%H%M%S}"
     if dry_run:
         print(dpgen.dry_run(data, schema, out=out, **options))

@@ -1,6 +1,7 @@
-"""Finding a table's header: the first line that names all of the schema's columns."""
+"""Finding a table's header. Given a schema, it is the first line that names all its columns."""
 
 import csv
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -56,3 +57,20 @@ def locate_columns(names: Sequence[str], wanted: Sequence[str], origin: str) -> 
                 hint += " No header with any of the schema's columns was found."
             raise InputError(f"{origin} has no column {quote(name)}.{hint}")
     return [folded.index(fold(name)) for name in wanted]
+
+
+def likely_header(lines: Sequence[str]) -> Header:
+    """With no names to seek: the first line that fills the width that most lines have."""
+    best, most = Header(1, ",", []), (False, 0)
+    for separator in SEPARATORS:
+        records = [r for r in possible_headers(lines, separator) if "".join(r.names).strip()]
+        widths = Counter(len(record.names) for record in records)
+        width = max(widths, key=lambda width: (widths[width], width), default=0)
+        alike = [record for record in records if len(record.names) == width]
+        # Of equals the later wins, as decimal commas can make a comma look like the separator.
+        if alike and (width > 1, len(alike)) >= max(most, (separator != ",", 0)):
+            filled = [sum(map(bool, map(str.strip, record.names))) for record in records]
+            enough = max(filled[at] for at, r in enumerate(records) if len(r.names) == width) * 0.6
+            best = next(r for r, cells in zip(records, filled, strict=True) if cells >= enough)
+            most = width > 1, len(alike)
+    return best
