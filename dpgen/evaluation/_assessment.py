@@ -16,7 +16,7 @@ from dpgen.evaluation._subgroups import subgroup_errors
 from dpgen.evaluation._workload_errors import workload_errors
 from dpgen.queries._stated_workload import Workload
 from dpgen.tables._coding import Coding
-from dpgen.tables._features import MAX_TERMS, with_outcome
+from dpgen.tables._features import MAX_TERMS, with_outcome, without_wide_categories
 from dpgen.tables._schema import Category, Number, Schema
 from dpgen.tables._table import Table
 
@@ -36,6 +36,13 @@ class Tables:
     def made(self) -> dict[str, Table]:
         return {"synthetic": self.synthetic, "independent": self.independent}
 
+    def narrowed(self, schema: Schema) -> "Tables":
+        if schema.columns.keys() == self.real.schema.columns.keys():
+            return self
+        real, made, floor = (table.narrowed(schema) for table in (self.real, *self.made.values()))
+        test = None if self.test is None else self.test.narrowed(schema)
+        return Tables(real, made, floor, test)
+
 
 @dataclass(frozen=True, eq=False)
 class Utility:
@@ -52,7 +59,7 @@ class Utility:
 
 def assess(tables: Tables, workload: Workload, coding: Coding | None) -> Utility:
     """`coding` gives the workload's cells, where the rows come from a run."""
-    real, made, schema = tables.real, tables.made, tables.real.schema
+    real, made = tables.real, tables.made
     marginals = marginal_errors(tables.synthetic, real)
     marginals["independent_error"] = marginal_errors(tables.independent, real)["error"]
 
@@ -62,12 +69,24 @@ def assess(tables: Tables, workload: Workload, coding: Coding | None) -> Utility
         scores["pmse_ratio"] = pmse_ratio(table, real)
         overall |= {prefix + name: None if math.isnan(x) else x for name, x in scores.items()}
 
+    modelled = tables.narrowed(without_wide_categories(real.schema))
+    prediction, regressions, effects = _model_scores(modelled)
+    subgroups = subgroup_errors({"real": real, **made}, decile_coding(real))
+    matches = exact_matches(made, real, tables.test)
+    return Utility(marginals, prediction, regressions, overall, subgroups, effects, matches)
+
+
+def _model_scores(
+    tables: Tables,
+) -> tuple[pd.DataFrame | None, pd.DataFrame, pd.DataFrame | None]:
+    """The classifiers' scores, the regressions' scores, and the coefficients."""
+    schema = tables.real.schema
     small = _has_few_terms(schema)
-    scored, sources = real, made
+    scored, sources = tables.real, tables.made
     if tables.test is None:
         log.warning("With no test rows, models are scored on the training rows, which flatters.")
     else:
-        scored, sources = tables.test, made | {"real": real}
+        scored, sources = tables.test, sources | {"real": tables.real}
     prediction = effects = None
     if small and schema.positive is not None:
         known = _with_outcomes(tables)
@@ -76,10 +95,7 @@ def assess(tables: Tables, workload: Workload, coding: Coding | None) -> Utility
         effects = compared_coefficients(known)
     numeric = [name for name, column in schema.columns.items() if isinstance(column, Number)]
     regressions = regression_scores(sources, scored, numeric[:MOST_REGRESSIONS] if small else [])
-
-    subgroups = subgroup_errors({"real": real, **made}, decile_coding(real))
-    matches = exact_matches(made, real, tables.test)
-    return Utility(marginals, prediction, regressions, overall, subgroups, effects, matches)
+    return prediction, regressions, effects
 
 
 def _with_outcomes(tables: Tables) -> dict[str, Table]:

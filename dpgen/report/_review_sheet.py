@@ -5,6 +5,8 @@ import io
 import pandas as pd
 import xlsxwriter
 
+from dpgen.tables._export import write_text
+
 WIDEST = 40
 ANSWERS = ["real", "synthetic"]
 
@@ -16,6 +18,7 @@ def review_sheet(rows: pd.DataFrame) -> bytes:
         # Without the text format, a spreadsheet runs `=1+1` once someone has edited its cell.
         text = book.add_format({"num_format": "@"})
         heading = book.add_format({"num_format": "@", "bold": True, "bottom": 1})
+        sheet.set_row(0, None, heading)
         columns = [
             ("Row", [str(number) for number in range(1, len(rows) + 1)]),
             ("Real or synthetic?", []),
@@ -24,10 +27,10 @@ def review_sheet(rows: pd.DataFrame) -> bytes:
         ]
         for at, (name, cells) in enumerate(columns):
             sheet.set_column(at, at, 3 + min(WIDEST, max(map(len, [name, *cells]))), text)
-            sheet.write_string(0, at, name, heading)
+            write_text(sheet, 0, at, name)
             for line, cell in enumerate(cells, start=1):
                 if cell:
-                    sheet.write_string(line, at, cell, text)
+                    write_text(sheet, line, at, cell)
         sheet.data_validation(1, 1, len(rows), 1, {"validate": "list", "source": ANSWERS})
         sheet.freeze_panes(1, 2)
         sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})

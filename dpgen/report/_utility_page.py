@@ -12,6 +12,7 @@ from dpgen.evaluation._marginal_errors import decile_coding, marginal_errors
 from dpgen.evaluation._subgroups import SMALL_SHARE
 from dpgen.report._charts import MOST_CHARTS, MOST_MAPPED_COLUMNS, Chart, chart
 from dpgen.report._pages import render
+from dpgen.tables._features import WIDE_CATEGORY, wide_categories
 
 MOST_PAIRS = 10
 MOST_GROUPS = 12
@@ -39,6 +40,8 @@ def utility_page(found: Utility, tables: Tables, epsilon: float | None, reviewed
         small_share=SMALL_SHARE,
         bands=_bands(found.subgroups),
         groups=_worst_groups(found.subgroups),
+        unmodelled=wide_categories(tables.real.schema),
+        wide=WIDE_CATEGORY,
         prediction=_side_by_side(found.prediction, "model", ["auroc", "log_score"]),
         regressions=_side_by_side(found.regressions, "column", ["rmse"]),
         effects=_effects(found.effects),
@@ -55,10 +58,9 @@ def _worst(columns: pd.DataFrame, names: Sequence[str], most: int) -> list[str]:
 
 
 def _column_charts(tables: Tables, names: Sequence[str], errors: pd.DataFrame) -> list[Chart]:
-    schema = tables.real.schema.only(names)
-    shown = [table.narrowed(schema) for table in (tables.real, *tables.made.values())]
-    coding = decile_coding(shown[0])
-    codes, charts = [coding.encode(table) for table in shown], []
+    shown = tables.narrowed(tables.real.schema.only(names))
+    coding = decile_coding(shown.real)
+    codes, charts = [coding.encode(table) for table in (shown.real, *shown.made.values())], []
     for at, (name, labels) in enumerate(zip(names, coding.labels, strict=True)):
         true, synthetic, floor = (
             np.bincount(c[:, at], minlength=len(labels)) / len(c) for c in codes
@@ -72,9 +74,9 @@ def _pair_maps(tables: Tables, names: Sequence[str]) -> dict[str, Any] | None:
     """For each table, the error of each column with every earlier one."""
     if len(names) < 2:
         return None
-    schema, maps = tables.real.schema.only(names), {}
-    for role, table in tables.made.items():
-        errors = marginal_errors(table.narrowed(schema), tables.real.narrowed(schema), most_ways=2)
+    shown, maps = tables.narrowed(tables.real.schema.only(names)), {}
+    for role, table in shown.made.items():
+        errors = marginal_errors(table, shown.real, most_ways=2)
         square = np.zeros((len(names), len(names)))
         square[np.triu_indices(len(names), 1)] = errors.loc[errors["ways"] == 2, "error"]
         maps[role] = square.T

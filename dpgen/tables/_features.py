@@ -38,15 +38,19 @@ class Term:
         return (np.isnan(values) if self.missing else values == self.category).astype(float)
 
 
-def without_wide_categories(schema: Schema) -> Schema:
-    """For a model whose predictors nobody chose: so many terms would swamp it."""
+def wide_categories(schema: Schema) -> list[str]:
     wide = [
         name
         for name, column in schema.columns.items()
         if isinstance(column, Category) and len(column.values) > WIDE_CATEGORY
         if name != schema.target
     ]
-    if not wide or len(wide) == len(schema.columns):
+    return wide if len(wide) < len(schema.columns) else []
+
+
+def without_wide_categories(schema: Schema) -> Schema:
+    """For a model whose predictors nobody chose: so many terms would swamp it."""
+    if not (wide := wide_categories(schema)):
         return schema
     log.warning(
         f"The models leave out {', '.join(map(quote, wide))}, with over {WIDE_CATEGORY} categories."

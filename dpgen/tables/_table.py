@@ -67,7 +67,7 @@ class Table:
             for start in range(0, len(self), WRITE_CHUNK_ROWS):
                 chunk = self.take(slice(start, start + WRITE_CHUNK_ROWS))
                 ids = synthetic_ids(start, len(chunk) if self.schema.ids else 0)
-                spelt = {name: _spelt(chunk.column(name), column) for name, column in columns}
+                spelt = {name: as_text(chunk.column(name), column) for name, column in columns}
                 texts = (spelt.get(name, ids) for name in self.schema.written)
                 writer.writerows(zip(*texts, strict=True))
 
@@ -87,7 +87,7 @@ def _typed(values: Floats, column: Column) -> pd.Series:
     return pd.Series(values)
 
 
-def _spelt(values: Floats, column: Column) -> list[str]:
+def as_text(values: Floats, column: Column) -> list[str]:
     codes, distinct = pd.factorize(values)
     if isinstance(column, Category):
         texts = [column.values[int(value)] for value in distinct]
