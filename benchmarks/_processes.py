@@ -18,12 +18,12 @@ class Cost:
     gigabytes: float  # peak resident, as Linux counts them
 
 
-def timed(command: Sequence[object]) -> Cost:
+def timed(command: Sequence[object], expected_status: int = 0) -> Cost:
     words = list(map(str, command))
     start = time.perf_counter()
     process = subprocess.Popen(words, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if os.waitstatus_to_exitcode(status) != expected_status:
         sys.exit(f"failed: {' '.join(words)}")
     cpu_seconds = usage.ru_utime + usage.ru_stime
     return Cost(time.perf_counter() - start, cpu_seconds, usage.ru_maxrss * 1024 / 1e9)

@@ -66,6 +66,20 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def check_sha256(path: Path, expected: str | None) -> Path:
+    """A checkout on Windows may have changed a text file's line ends, which does no harm."""
+    with reading(path):
+        if expected is None or sha256(path) == expected:
+            return path
+        digest = hashlib.sha256()
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                digest.update(block.replace(b"\r", b""))
+        if path.suffix == ".safetensors" or digest.hexdigest() != expected:
+            raise ValueError("it has changed since the run ended. Restore it, and edit a copy.")
+    return path
+
+
 def check_unused(folder: Path) -> None:
     """Refuse an output folder that holds anything."""
     if folder.exists() and not (folder.is_dir() and next(folder.iterdir(), None) is None):

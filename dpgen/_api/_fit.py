@@ -83,7 +83,8 @@ def fit(
     own = release.real_rows(real, dialect, "real")
     new_rows = None if predict is None else _new_rows(predict, release.schema, dialect)
     alone = real is None and predict is None
-    released = release.rows(options.wanted_rows, options.seed, dialect if alone else None)
+    saved_as = dialect if alone else dialect.for_release()
+    released = release.rows(options.wanted_rows, options.seed, saved_as)
     options.check(len(released), len(own), "rows" if "rows" in given else "advice")
     # Advice counts too: it may have been chosen on real rows.
     folder = ResultsFolder(out, FILES, saw_real_rows=not alone or advice is not None)

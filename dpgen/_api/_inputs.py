@@ -32,7 +32,7 @@ def opened(
     if isinstance(source, Run):
         run = source._stored
         return (
-            run.path / SYNTHETIC,
+            run.sound(SYNTHETIC),
             run.schema if schema is None else _declared(schema, run.path),
             run,
         )

@@ -43,7 +43,7 @@ class Run:
     def synthetic(self) -> pd.DataFrame:
         """The rows of synthetic.csv."""
         as_written = replace(self._stored.schema, missing=())
-        return read_unclamped(self.path / SYNTHETIC, as_written, Dialect()).to_frame()
+        return read_unclamped(self._stored.sound(SYNTHETIC), as_written, Dialect()).to_frame()
 
     @property
     def steps(self) -> tuple[int, ...]:

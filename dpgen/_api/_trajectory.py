@@ -81,7 +81,7 @@ def trajectory(
     release = Release(synthetic, schema, predictors)
     own, held = release.real_rows(real, dialect, "real"), release.real_rows(test, dialect, "test")
     check_rows(own, held, options)
-    released = release.rows(options.wanted_rows, options.seed)
+    released = release.rows(options.wanted_rows, options.seed, dialect.for_release())
     folder = ResultsFolder(out, FILES, saw_real_rows=True)
     with progress_bar(progress) as watch:
         found = learning_trajectory(released, own, held, options, watch)

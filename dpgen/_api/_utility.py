@@ -55,7 +55,7 @@ def utility(
     settings = load_config(run.path / CONFIG if run and config is None else config, {})
     workload = (settings.workload or Workload()).listed(loaded, settings.seed or 0)
     budget = _floors_budget(source, settings)
-    made = read_table(source, loaded, Dialect(), "synthetic")
+    made = read_table(source, loaded, dialect.for_release(), "synthetic")
     given = read_tables(loaded, dialect, {"data": data, "test": test})
     folder = ResultsFolder(out, FILES, saw_real_rows=True)
 

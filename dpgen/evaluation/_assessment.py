@@ -16,7 +16,7 @@ from dpgen.evaluation._subgroups import subgroup_errors
 from dpgen.evaluation._workload_errors import workload_errors
 from dpgen.queries._stated_workload import Workload
 from dpgen.tables._coding import Coding
-from dpgen.tables._features import MAX_TERMS, with_outcome
+from dpgen.tables._features import MAX_TERMS, with_outcome, without_wide_categories
 from dpgen.tables._schema import Category, Number, Schema
 from dpgen.tables._table import Table
 
@@ -36,6 +36,9 @@ class Tables:
     def made(self) -> dict[str, Table]:
         return {"synthetic": self.synthetic, "independent": self.independent}
 
+    def narrowed(self, schema: Schema) -> "Tables":
+        return Tables(**{role: rows and rows.narrowed(schema) for role, rows in vars(self).items()})
+
 
 @dataclass(frozen=True, eq=False)
 class Utility:
@@ -52,7 +55,7 @@ class Utility:
 
 def assess(tables: Tables, workload: Workload, coding: Coding | None) -> Utility:
     """`coding` gives the workload's cells, where the rows come from a run."""
-    real, made, schema = tables.real, tables.made, tables.real.schema
+    real, made = tables.real, tables.made
     marginals = marginal_errors(tables.synthetic, real)
     marginals["independent_error"] = marginal_errors(tables.independent, real)["error"]
 
@@ -62,12 +65,16 @@ def assess(tables: Tables, workload: Workload, coding: Coding | None) -> Utility
         scores["pmse_ratio"] = pmse_ratio(table, real)
         overall |= {prefix + name: None if math.isnan(x) else x for name, x in scores.items()}
 
-    small = _has_few_terms(schema)
-    scored, sources = real, made
+    subgroups = subgroup_errors({"real": real, **made}, decile_coding(real))
+    matches = exact_matches(made, real, tables.test)
+
+    schema = without_wide_categories(real.schema)
+    tables, small = tables.narrowed(schema), _has_few_terms(schema)
+    scored, sources = tables.real, tables.made
     if tables.test is None:
         log.warning("With no test rows, models are scored on the training rows, which flatters.")
     else:
-        scored, sources = tables.test, made | {"real": real}
+        scored, sources = tables.test, tables.made | {"real": tables.real}
     prediction = effects = None
     if small and schema.positive is not None:
         known = _with_outcomes(tables)
@@ -76,9 +83,6 @@ def assess(tables: Tables, workload: Workload, coding: Coding | None) -> Utility
         effects = compared_coefficients(known)
     numeric = [name for name, column in schema.columns.items() if isinstance(column, Number)]
     regressions = regression_scores(sources, scored, numeric[:MOST_REGRESSIONS] if small else [])
-
-    subgroups = subgroup_errors({"real": real, **made}, decile_coding(real))
-    matches = exact_matches(made, real, tables.test)
     return Utility(marginals, prediction, regressions, overall, subgroups, effects, matches)
 
 

@@ -29,12 +29,14 @@ class Checkpoint:
         """The pair on the CPU, wherever it was trained."""
         with torch.random.fork_rng(devices=[]):
             checkpoint = cls(step, *architecture.networks())
-        checkpoint._pair().load_state_dict(safetensors.torch.load_file(_path(folder, step)))
+        checkpoint._pair().load_state_dict(
+            safetensors.torch.load_file(checkpoint_path(folder, step))
+        )
         return checkpoint
 
     def save(self, folder: Path) -> Path:
         folder.mkdir(exist_ok=True)
-        path = _path(folder, self.step)
+        path = checkpoint_path(folder, self.step)
         write_bytes(path, safetensors.torch.save(self._pair().state_dict()))
         return path
 
@@ -42,5 +44,5 @@ class Checkpoint:
         return nn.ModuleDict({"generator": self.generator, "discriminator": self.discriminator})
 
 
-def _path(folder: Path, step: int) -> Path:
+def checkpoint_path(folder: Path, step: int) -> Path:
     return folder / f"step-{step:06d}.safetensors"

@@ -1,6 +1,7 @@
 """Bounds and categories that the schema leaves out, found from noisy counts alone."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from typing import Any
 
@@ -11,9 +12,12 @@ from dpgen._progress import Report
 from dpgen._types import Floats
 from dpgen.privacy._ledger import Allowance
 from dpgen.privacy._table import PrivateTable
+from dpgen.release._drawing import check_rules
 from dpgen.tables._columns import Category, Date, Number, fold, natural_order
 from dpgen.tables._dates import to_days
-from dpgen.tables._schema import MAX_CATEGORIES, Schema, load_schema
+from dpgen.tables._schema import Schema, load_schema
+
+log = logging.getLogger(__name__)
 
 STAGE = "domains"
 # Noise lifts an empty cell this far once in a million times. Beside a full cell, less will do.
@@ -33,41 +37,69 @@ def default_share(schema: Schema) -> float:
 
 
 def paid_schema(
-    table: PrivateTable, noisy_rows: int, allowance: Allowance, report: Report
+    table: PrivateTable,
+    noisy_rows: int,
+    check_sizes: Callable[[Schema], None],
+    allowance: Allowance,
+    report: Report,
 ) -> Schema:
     schema, entries = table.schema, table.schema.entries()
     each = allowance.part(1 / len(schema.undeclared))
-    categories = [c for c in schema.columns.values() if isinstance(c, Category)]
-    room = (MAX_CATEGORIES - sum(len(c.values) for c in categories)) // (schema.unlisted or 1)
+    common: dict[str, dict[str, float]] = {}
     for done, (name, lacking) in enumerate(schema.undeclared.items()):
         report(done, len(schema.undeclared))
         column = schema.columns[name]
-        least: float
         if isinstance(column, Category):
-            common, least = table.common_values(name, each)
-            found = _listed(common, column, room)
+            common[name], threshold = table.common_values(name, each)
+            if not common[name]:
+                raise _nothing_found("value", name, ["values"], threshold)
         else:
             edges = _round_edges(column)
             counts, sd = table.counts_between(name, edges, each)
-            found, least = _bounds(counts / sd, noisy_rows / sd, edges, column), FULL_SDS * sd
-        if not found:
-            what, keys = ("value", ["values"]) if "values" in lacking else ("range", lacking)
-            raise DeadEndError(
-                f"no {what} of {quote(name)} stood out from the noise, which takes about "
-                f"{least:,.0f} rows. Declare its {' and '.join(map(quote, keys))}, or leave it out."
-            )
-        entries["columns"][name] |= {key: found[key] for key in lacking}
+            if not (found := _bounds(counts / sd, noisy_rows / sd, edges, column)):
+                raise _nothing_found("range", name, lacking, FULL_SDS * sd)
+            entries["columns"][name] |= {key: found[key] for key in lacking}
     report(1, 1)
     try:
-        return load_schema(entries)
+        check_rules(paid := _with_values(schema, entries, common, check_sizes))
     except InputError as error:
         raise DeadEndError(f"with what was found under privacy, {error}") from None
+    return paid
+
+
+def _nothing_found(what: str, name: str, keys: Sequence[str], least: float) -> DeadEndError:
+    return DeadEndError(
+        f"no {what} of {quote(name)} stood out from the noise, which takes about {least:,.0f} "
+        f"rows. Declare its {' and '.join(map(quote, keys))}, or leave it out."
+    )
+
+
+def _with_values(
+    schema: Schema,
+    entries: dict[str, Any],
+    common: Mapping[str, Mapping[str, float]],
+    check_sizes: Callable[[Schema], None],
+) -> Schema:
+    """The budget is spent, so the rarest values give way where the method cannot hold them all."""
+    room = most = max(map(len, common.values()), default=0)
+    while True:
+        for name, counts in common.items():
+            column = schema.columns[name]
+            assert isinstance(column, Category)
+            entries["columns"][name] |= _listed(counts, column, room)
+        try:
+            check_sizes(paid := load_schema(entries))
+        except InputError:
+            if not (room := int(room * 0.8)):
+                raise
+        else:
+            if room < most:
+                log.warning(f"To fit the limits, a column keeps {room:,} paid value(s) at most.")
+            return paid
 
 
 def _listed(common: Mapping[str, float], column: Category, room: int) -> dict[str, Any]:
     """Of spellings that differ in case, the schema's or else the commonest. The order is fixed."""
-    if not common:
-        return {}
     spellings = {fold(value): value for value in column.values}
     for value in sorted(common, key=lambda value: (-common[value], value))[:room]:
         spellings.setdefault(fold(value), value)

@@ -10,9 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 import safetensors.numpy
+from pydantic import Field, PositiveInt
 
 from dpgen._errors import InputError, OptionError
 from dpgen._files import (
+    check_sha256,
     check_unused,
     check_version,
     make_folder,
@@ -21,12 +23,12 @@ from dpgen._files import (
     write_bytes,
     write_json,
 )
-from dpgen._settings import to_yaml
+from dpgen._settings import Settings, to_yaml
 from dpgen._version import VERSION
-from dpgen.gan._checkpoints import Checkpoint
+from dpgen.gan._checkpoints import Checkpoint, checkpoint_path
 from dpgen.gan._networks import Architecture
 from dpgen.release import _measurements
-from dpgen.release._config import Config
+from dpgen.release._config import Config, Width
 from dpgen.release._mixture import Mixture
 from dpgen.tables._coding import Bins, Coding
 from dpgen.tables._conditions import Condition
@@ -52,6 +54,24 @@ _CLAIM = ("private", "epsilon", "delta", "order", "neighbours", "spends")
 _BIN_ARRAYS = ("edges", "mass", "starts")
 
 Page: TypeAlias = Callable[["StoredRun"], bytes]
+
+
+class _Networks(Settings):
+    sizes: tuple[int, ...]
+    latent: Width
+    generator_width: Width
+    discriminator_width: Width
+    condition: int | None = None
+
+
+class _Manifest(Settings):
+    format_version: int
+    dpgen_version: str
+    noisy_rows: PositiveInt
+    networks: _Networks | None
+    checkpoints: tuple[int, ...]
+    holdout: str | None = None
+    sha256: dict[str, str] = Field(default_factory=dict)
 
 
 def holdout_path(run: Path) -> Path:
@@ -153,6 +173,11 @@ class StoredRun:
     architecture: Architecture | None
     steps: tuple[int, ...]
     holdout: str | None
+    hashes: Mapping[str, str]
+
+    def sound(self, name: str) -> Path:
+        """A file of the run, unless it is damaged."""
+        return check_sha256(self.path / name, self.hashes.get(name))
 
     def sample(self, rows: int, rng: np.random.Generator, where: Sequence[Condition] = ()) -> Table:
         if self.mixture is None:
@@ -164,13 +189,13 @@ class StoredRun:
         if self.mixture is None:
             return []
         with reading(self.path / MEASUREMENTS):
-            arrays = safetensors.numpy.load_file(self.path / MEASUREMENTS)
+            arrays = safetensors.numpy.load_file(self.sound(MEASUREMENTS))
             return _measurements.from_arrays(arrays, self.mixture.coding.sizes)
 
     def checkpoint(self, step: int) -> Checkpoint:
         if step not in self.steps or self.architecture is None:
             raise InputError(f"{self.path} has no checkpoint for step {step}.")
-        with reading(self.path / CHECKPOINTS):
+        with reading(self.sound(checkpoint_path(Path(CHECKPOINTS), step).as_posix())):
             return Checkpoint.load(self.path / CHECKPOINTS, step, self.architecture)
 
 
@@ -194,15 +219,18 @@ def read_run(path: Path) -> StoredRun:
 
 
 def _stored_run(path: Path, manifest: Mapping[str, Any]) -> StoredRun:
-    with reading(path / MANIFEST):
-        networks = manifest["networks"]
-        architecture = networks and Architecture(**networks | {"sizes": tuple(networks["sizes"])})
-        noisy_rows, steps = int(manifest["noisy_rows"]), tuple(map(int, manifest["checkpoints"]))
-    privacy = read_privacy(path)
-    schema = load_schema(path / SCHEMA)
-    mixture = _read_mixture(path / MIXTURE, schema) if privacy["order"] else None
-    holdout = manifest.get("holdout")
-    return StoredRun(path, privacy, noisy_rows, schema, mixture, architecture, steps, holdout)
+    stored = _Manifest.parse(manifest, f"{path / MANIFEST} is damaged")
+    privacy, hashes = read_privacy(path), stored.sha256
+    schema = load_schema(check_sha256(path / SCHEMA, hashes.get(SCHEMA)))
+    schema.require_declared()
+    mixture = None
+    if privacy["order"] or MIXTURE in hashes:
+        mixture = _read_mixture(check_sha256(path / MIXTURE, hashes.get(MIXTURE)), schema)
+    networks = Architecture(**stored.networks.model_dump()) if stored.networks else None
+    if networks and not (mixture and networks.sizes == mixture.coding.sizes):
+        raise InputError(f"{path / MANIFEST} is damaged: its networks do not fit the schema.")
+    parts = stored.noisy_rows, schema, mixture, networks, stored.checkpoints, stored.holdout, hashes
+    return StoredRun(path, privacy, *parts)
 
 
 def _read_mixture(path: Path, schema: Schema) -> Mixture:

@@ -31,6 +31,8 @@ class Mixture:
     def __post_init__(self) -> None:
         if self.codes.shape != (len(self.weights), len(self.coding.sizes)):
             raise ValueError("the codes do not match the weights and the schema")
+        if self.codes.dtype.kind != "i" or self.weights.ndim != 1:
+            raise ValueError("the codes or the weights are of the wrong kind")
         if not ((self.codes >= 0) & (self.codes < self.coding.sizes)).all():
             raise ValueError("a code is outside its column")
         if not ((self.weights >= 0).all() and 0 < self.weights.sum() < np.inf):

@@ -25,15 +25,15 @@ MOST_QUERIES = 5_000_000
 
 
 def most_codes(schema: Schema) -> list[int]:
-    """The most that each column can get, whatever its bins."""
+    """The most that each column can get, whatever its bins. Paid values stop at what fits."""
     return [
         column.nullable
         + (
-            len(column.values)
+            len(column.values) + (name in schema.undeclared)
             if isinstance(column, Category)
             else min(MOST_BINS, column.last_tick - column.first_tick + 1)
         )
-        for column in schema.columns.values()
+        for name, column in schema.columns.items()
     ]
 
 

@@ -2,18 +2,17 @@
 
 import logging
 import math
+from functools import partial
 
 import numpy as np
 import torch
 
-from dpgen._errors import InputError
 from dpgen.gan._networks import Architecture
 from dpgen.privacy._ledger import Ledger
 from dpgen.privacy._table import PrivateTable
 from dpgen.queries._columns import measure_columns
 from dpgen.release._config import MAX_ROWS, Config
-from dpgen.release._domains import STAGE, DeadEndError, paid_schema
-from dpgen.release._drawing import check_rules
+from dpgen.release._domains import STAGE, paid_schema
 from dpgen.release._folder import RunWriter
 from dpgen.release._methods import METHODS
 from dpgen.release._mixture import Mixture
@@ -59,13 +58,8 @@ def spend(
 def _pay_for_domains(
     table: PrivateTable, noisy_rows: int, config: Config, budget: Budget, folder: RunWriter
 ) -> None:
-    schema = paid_schema(table, noisy_rows, *budget.stage(STAGE))
+    schema = paid_schema(table, noisy_rows, partial(check_sizes, config), *budget.stage(STAGE))
     folder.write_schema(schema)
-    try:
-        check_sizes(config, schema)
-        check_rules(schema)
-    except InputError as error:
-        raise DeadEndError(f"with what was found under privacy, {error}") from None
     table.declare(schema)
 
 

@@ -17,8 +17,8 @@ UNLISTED = -1  # in place of a position, in a category that has an `other`
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
 _GROUPED_NUMBER = {
-    ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:[, '\u2019]\d{3})+|(?:,\d\d)+,\d{3})(\.\d*)?"),
-    ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[. '\u2019]\d{3})+(,\d*)?"),
+    ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:[, ']\d{3})+|(?:,\d\d)+,\d{3})(\.\d*)?"),
+    ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[. ']\d{3})+(,\d*)?"),
 }
 
 
@@ -80,12 +80,11 @@ def cell_reader(
         return _category_reader(column, missing_words, read_missing)
 
     def read(text: str) -> float:
-        text = fold(text)
-        if text in missing_words:
+        if fold(text) in missing_words:
             return read_missing()
         if isinstance(column, Date):
             return _read_date(text, column)
-        number = _read_number(text.replace("\N{MINUS SIGN}", "-"), column, decimal, comma_separated)
+        number = _read_number(text, column, decimal, comma_separated)
         return read_missing() if number in missing_values else number
 
     return read
@@ -128,7 +127,7 @@ def _category_reader(
 def _read_number(text: str, column: Number, decimal: str | None, comma_separated: bool) -> float:
     if decimal is None and comma_separated and "," not in text:
         decimal = "."
-    readings = {_read_with_mark(text, mark) for mark in decimal or ".,"}
+    readings = {_read_with_mark(fold(text), mark) for mark in decimal or ".,"}
     numbers = sorted(n for n in readings if n is not None and math.isfinite(n))
     if not numbers:
         raise CellError(
@@ -150,7 +149,7 @@ def _read_number(text: str, column: Number, decimal: str | None, comma_separated
 
 
 def _read_date(text: str, column: Date) -> float:
-    found = readings(text, column.format)
+    found = readings(fold(text), column.format)
     days = sorted({day for r in found for day in in_centuries(r, column.min, column.max)})
     if len(days) == 1:
         return days[0]
@@ -161,7 +160,7 @@ def _read_date(text: str, column: Date) -> float:
         first, second = map(column.shown, days[:2])
         raise CellError(f"{quote(text)} could be {first} or {second}. {remedy}")
     remedy = "Correct it or the column's 'format', or list it under 'missing' in the schema."
-    if re.fullmatch(r"\d{5}([.,]\d+)?", text):
+    if re.fullmatch(r"\d{5}([.,]\d+)?", text.strip()):
         remedy = (
             "If it is a spreadsheet's count of days, format the column as dates and save again."
         )

@@ -24,6 +24,7 @@ MAX_DIGITS = 15  # whole numbers of this length are exact in a float
 DEFAULT_DIGITS = 6
 TRUTHS = dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "0,0"], 0)
 TRUTHS |= dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "1,0"], 1)
+_PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---")
 
 
 def _as_text(value: object) -> object:
@@ -41,8 +42,10 @@ def tidy(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """Text without the differences of case, spacing and accent encoding that typing brings."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    """Text without the differences of case, spacing, accents and quotes that typing brings."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).translate(_PLAIN_MARKS)
+    return " ".join(text.casefold().split())
 
 
 def natural_order(text: str) -> tuple[list[object], str]:

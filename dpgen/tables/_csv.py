@@ -12,6 +12,7 @@ from typing import TextIO
 import pyarrow as pa
 
 from dpgen._errors import InputError
+from dpgen.tables._dialect import Dialect
 from dpgen.tables._header import SEARCHED_LINES, SEPARATORS, Header
 from dpgen.tables._source import (
     CHUNK_CELLS,
@@ -31,12 +32,15 @@ CHUNK_CHARACTERS = 20_000_000
 
 @contextmanager
 def open_csv(
-    path: Path, encoding: str, find_header: Callable[[list[str]], Header], nullable_width: int = 0
+    path: Path,
+    dialect: Dialect,
+    find_header: Callable[[list[str]], Header],
+    nullable_width: int = 0,
 ) -> Iterator[Source]:
     """In a table `nullable_width` wide, a row of empty cells is a record."""
     origin = str(path)
     try:
-        with path.open(encoding=encoding, newline="") as file:
+        with path.open(encoding=dialect.encoding, newline="") as file:
             line_count = _count_lines(file, origin) if file.seekable() else 0
             lines = _lines(file, origin)
             top = [line.removeprefix("\N{BYTE ORDER MARK}") for line in islice(lines, 1)]
@@ -57,8 +61,7 @@ def open_csv(
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
     except UnicodeError:
         raise InputError(
-            f"{path} is not {encoding} text. Save it as CSV in UTF-8, or name its "
-            "encoding with --encoding, such as cp1252 or utf-16."
+            f"{path} is not {dialect.encoding} text. Save it as CSV in UTF-8{dialect.remedy}"
         ) from None
 
 

@@ -9,7 +9,6 @@ from typing import Any
 from dpgen._errors import InputError, quote
 from dpgen._settings import to_yaml
 from dpgen.tables import _guesses
-from dpgen.tables._columns import fold
 from dpgen.tables._dialect import Dialect
 from dpgen.tables._guesses import Guess
 from dpgen.tables._schema import MAX_CATEGORIES, MAX_COLUMNS
@@ -70,7 +69,7 @@ def draft(given: TableSource, dialect: Dialect) -> Draft:
         for name, cells in columns.items()
     }
     # Among text, `NA` may be a value. It counts as missing only if it does among numbers.
-    words = {fold(word): word for guess in guesses.values() if guess for word in guess.missing}
+    words = {word.lower(): word for guess in guesses.values() if guess for word in guess.missing}
     missing, room, places = ["", *words.values()], MAX_CATEGORIES, MAX_COLUMNS
     ids = (columns[name] for name, guess in guesses.items() if guess and guess.kind == "id")
     persons = [cells.counts.tolist() for cells in ids if len(cells) > _guesses.FEW_VALUES]
@@ -87,7 +86,7 @@ def draft(given: TableSource, dialect: Dialect) -> Draft:
             log.warning(f"{quote(name)} is left out: {guess.notes[0]}.")
         else:
             places, room = places - 1, room - needed
-            guess = _completed(name, guess, cells, filled)
+            guess = _completed(name, guess, filled, rows - filled.rows, least)
         drafted[name] = guess
     if all(guess.kind in (None, "id") for guess in drafted.values()):
         raise InputError(f"{source.origin} has no column of numbers, dates or common categories.")
@@ -109,11 +108,14 @@ def _unless_text(
     return guess and replace(guess, missing=[*filled.take(usual).spellings, *guess.missing])
 
 
-def _completed(name: str, guess: Guess, cells: Tally, filled: Tally) -> Guess:
+def _completed(name: str, guess: Guess, filled: Tally, lacking: int, least: int) -> Guess:
     assert guess.entries is not None
     if guess.kind != "id":
-        nullable = {"nullable": True} if len(filled) < len(cells) else {}
-        return replace(guess, entries=guess.entries | nullable)
+        if not lacking:
+            return guess
+        note = f"Under {least} rows lack it. If one is a total or a note, remove it from the file."
+        notes = [*guess.notes, note] if lacking < least else guess.notes
+        return replace(guess, entries=guess.entries | {"nullable": True}, notes=notes)
     if len(filled) == filled.rows:
         return guess
     unit = quote(f"unit: {name}")

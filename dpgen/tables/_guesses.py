@@ -91,7 +91,8 @@ def number(name: str, cells: Tally, decimal: str | None, commas: bool, least: in
                 f"{other[at]:g}. Name the decimal mark: . or ,",
             )
     read = np.isfinite(values)
-    if len(cells) <= FEW_VALUES and not read.all() and cells.take(~read).share(r"\d"):
+    few = len(cells) <= min(FEW_VALUES, cells.rows / least)
+    if few and not read.all() and cells.take(~read).share(r"\d"):
         return None  # such as 1, 2 and 3+
     numbers, notes, missing = values[read], *_strays(cells.take(~read), "numbers", least)
     places = next((p for p in range(DEFAULT_DIGITS + 1) if (numbers.round(p) == numbers).all()), -1)

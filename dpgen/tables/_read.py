@@ -73,17 +73,18 @@ def open_source(
 ) -> AbstractContextManager[Source]:
     columns = schema.columns if schema else {}
     numeric = {fold(name) for name, column in columns.items() if isinstance(column, Number)}
+    mark = dialect.decimal_in(comma_separated=True) or "."
     if isinstance(source, pd.DataFrame):
-        return nullcontext(frame_source(source, role, numeric, dialect.decimal or "."))
+        return nullcontext(frame_source(source, role, numeric, mark))
     if not isinstance(source, str | os.PathLike):
         raise OptionError(role, f"should be a DataFrame or a path, not {type(source).__name__}.")
     path = Path(source)
     if path.suffix.lower() in PARQUET_SUFFIXES:
-        return open_parquet(path, numeric, dialect.decimal or ".")
+        return open_parquet(path, numeric, mark)
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
         raise InputError(f"{path} is a workbook. Save its sheet as CSV in UTF-8, and give that.")
     nullable = all(column.nullable for column in columns.values())
-    return open_csv(path, dialect.encoding, header, len(columns) if nullable else 0)
+    return open_csv(path, dialect, header, len(columns) if nullable else 0)
 
 
 def _read(
@@ -95,10 +96,11 @@ def _read(
     with open_source(given, dialect, role, partial(find_header, wanted=names), schema) as source:
         positions = locate_columns(source.names, names, source.origin)
         _note_left_out(source, schema)
+        decimal = dialect.decimal_in(source.comma_separated)
         readers = {
             name: SpellingReader(column, schema.missing)
             if "values" in schema.undeclared.get(name, ())
-            else ColumnReader(column, schema.missing, dialect.decimal, source.comma_separated)
+            else ColumnReader(column, schema.missing, decimal, source.comma_separated)
             for name, column in schema.columns.items()
         }
         for chunk in source.chunks(positions):

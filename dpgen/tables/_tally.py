@@ -49,7 +49,7 @@ class Tally:
 
     def among(self, words: Collection[str]) -> Bools:
         """Which texts are one of these words, in any case."""
-        known = pa.array(list(map(fold, words)), self.texts.type)
+        known = pa.array([word.lower() for word in words], self.texts.type)
         return pc.is_in(pc.utf8_lower(self.texts), known).to_numpy(zero_copy_only=False)
 
     def share(self, pattern: str) -> float:

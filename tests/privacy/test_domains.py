@@ -128,6 +128,14 @@ def test_where_nothing_is_found_the_column_is_named_and_no_true_value_is_used(
     assert [spend["stage"] for spend in spent] == ["count", "domains"]
 
 
+def test_the_rarest_values_give_way_where_a_method_cannot_hold_them_all(train, monkeypatch):
+    monkeypatch.setattr("dpgen.queries._mwem.MOST_DOMAIN_CELLS", 3)
+    rows = pd.DataFrame({"x": np.repeat(list("dcba"), [400, 300, 200, 100])})
+    run = train(rows, TEXT.entries(), method="mwem", epsilon=50)
+    assert load_schema(run.path / "schema.yaml").columns["x"].values == ("c", "d", "(other)")
+    assert np.mean(run.synthetic["x"] == "(other)") == pytest.approx(0.3, abs=0.02)
+
+
 def test_a_resumed_run_does_not_pay_for_its_domains_again(train, tmp_path):
     options = {"method": "independent", "holdout": 0.2, "out": tmp_path / "run"}
     stop = mock.patch.object(PrivateCodes, "measure", side_effect=KeyboardInterrupt)

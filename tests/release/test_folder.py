@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -22,6 +23,10 @@ STORED = Path(__file__).parent / "format-1"
 @pytest.fixture
 def copied(tmp_path):
     return Path(shutil.copytree(STORED, tmp_path / "run"))
+
+
+def rewrite_manifest(run, **entries):
+    (run / "run.json").write_text(json.dumps(json.loads((run / "run.json").read_text()) | entries))
 
 
 def test_a_run_of_format_1_opens_whole():
@@ -98,7 +103,59 @@ def test_a_truncated_file_is_named(copied, name):
 
 @pytest.mark.parametrize("key", ["codes", "weights", "bins.0.edges", "bins.0.starts"])
 def test_a_mixture_that_does_not_fit_its_schema_is_refused(copied, key):
+    rewrite_manifest(copied, sha256={})
     arrays = safetensors.numpy.load_file(copied / "mixture.safetensors")
     safetensors.numpy.save_file(arrays | {key: arrays[key] - 9}, copied / "mixture.safetensors")
     with pytest.raises(dpgen.InputError, match="damaged"):
         dpgen.load(copied)
+
+
+def use_every_file(path):
+    run = dpgen.load(path)
+    return run.synthetic, run.checkpoint(run.steps[0]), run._stored.measurements()
+
+
+def test_one_changed_byte_in_any_file_that_is_used_is_named(train):
+    run = train()
+    names = ["schema.yaml", "synthetic.csv", "mixture.safetensors", "measurements.safetensors"]
+    for path in (*(run.path / name for name in names), min(run.path.glob("checkpoints/*"))):
+        whole = path.read_bytes()
+        path.write_bytes(whole[:-2] + bytes([whole[-2] ^ 1]) + whole[-1:])
+        with pytest.raises(dpgen.InputError, match=f"{path.name} is missing or damaged"):
+            use_every_file(run.path)
+        path.unlink()
+        with pytest.raises(dpgen.InputError, match=f"{path.name} is missing or damaged"):
+            use_every_file(run.path)
+        path.write_bytes(whole if path.suffix == ".safetensors" else whole.replace(b"\n", b"\r\n"))
+    assert len(use_every_file(run.path)[0]) == run._stored.noisy_rows
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        {"noisy_rows": -5},
+        {"checkpoints": None},
+        {"sha256": []},
+        {"networks": {"sizes": [2], "latent": 1, "generator_width": 1, "discriminator_width": 1}},
+        {"networks": {"sizes": [2], "latent": 10**9}},
+    ],
+)
+def test_a_manifest_that_makes_no_sense_is_refused(copied, entries):
+    rewrite_manifest(copied, **entries)
+    with pytest.raises(dpgen.InputError, match=r"run\.json is damaged"):
+        dpgen.load(copied)
+
+
+class MakesAFolder:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+@pytest.mark.parametrize("name", ["schema.yaml", "mixture.safetensors"])
+def test_loading_runs_no_code(copied, workdir, name):
+    rewrite_manifest(copied, sha256={})
+    tagged = b"!!python/object/apply:os.mkdir [ran]"
+    (copied / name).write_bytes(tagged if name == "schema.yaml" else pickle.dumps(MakesAFolder()))
+    with pytest.raises(dpgen.InputError, match=name):
+        dpgen.load(copied)
+    assert not (workdir / "ran").exists()

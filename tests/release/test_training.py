@@ -117,6 +117,16 @@ def test_a_single_constant_column(train, column):
     assert np.mean(run.synthetic["x"].astype(int) == 3) > 0.95
 
 
+def test_a_column_of_mostly_zeros_is_written_in_whole_numbers_and_keeps_them(train):
+    rng = np.random.default_rng(0)
+    rows = patients(3000).assign(
+        age=np.where(rng.random(3000) < 0.85, 0, rng.integers(1, 110, 3000))
+    )
+    cells = pd.read_csv(train(rows).path / "synthetic.csv", dtype=str)["age"]
+    assert cells.isin(map(str, range(111))).all()
+    assert np.mean(cells == "0") == pytest.approx(0.85, abs=0.03)
+
+
 def test_weak_settings_get_warnings(train, caplog):
     train(method="independent")
     assert "swamp" not in caplog.text

@@ -122,6 +122,13 @@ def test_categories_that_differ_only_in_case_must_be_spelt_exactly(read):
         read("c\nAb\n", schema)
 
 
+def test_a_word_processors_marks_match_the_plain_ones(read):
+    columns = {"c": {"type": "category", "values": ["Jo's - café"]}}
+    columns["n"] = {"type": "integer", "min": -9999, "max": 0}
+    text = "c,n\nJo\u2019s \u2013 cafe\u0301,\u22121\u2019234\n"
+    assert read(text, {"columns": columns}).tolist() == [[0, -1234]]
+
+
 def test_a_frame_reads_like_its_file():
     frame = pd.DataFrame(
         {"age": [40.0, 7], "smokes": ["yes", "no"], "packs": [1.5, None], "ward": [7, "NA"]}

@@ -1,28 +1,42 @@
+from contextlib import suppress
+from datetime import date, timedelta
+
 import numpy as np
-from hypothesis import given
+import pyarrow as pa
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dpgen._progress import silent
 from dpgen.privacy._ledger import Allowance
 from dpgen.privacy._table import PrivateTable
 from dpgen.queries._columns import measure_columns
+from dpgen.tables._cells import CellError, cell_reader
+from dpgen.tables._column_reader import UNREADABLE, ColumnReader
 from dpgen.tables._dialect import Dialect
+from dpgen.tables._export import export
 from dpgen.tables._read import read_table
 from dpgen.tables._schema import Category, load_schema
 from dpgen.tables._table import Table
 from tests.support import curator
 
 SPELLINGS = ["a", "A", "007", "7", "NA", "a,b", 'say "x"', "two\nlines", "=1+1", " é", "a;b", "x"]
+FORMATS = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%Y%m%d", "%d %B %Y", "%y.%m.%d"]
 
 
 @st.composite
 def columns(draw):
-    kind = draw(st.sampled_from(["integer", "float", "category"]))
+    kind = draw(st.sampled_from(["integer", "float", "category", "boolean", "date"]))
     column = {"type": kind, "nullable": draw(st.booleans())}
     if kind == "category":
         return column | {
             "values": draw(st.lists(st.sampled_from(SPELLINGS), min_size=1, unique=True))
         }
+    if kind == "boolean":
+        return column | {"values": draw(st.sampled_from([("no", "yes"), (0, 1), ("off", "on")]))}
+    if kind == "date":
+        first = draw(st.dates(date(1000, 1, 1), date(9000, 1, 1)))
+        last = first + timedelta(draw(st.sampled_from([0, 1, 400, 36_000])))
+        return column | {"min": first, "max": last, "format": draw(st.sampled_from(FORMATS))}
     low = draw(st.sampled_from([0, 1, -7, 1900, -(10**6), 10**11]))
     column |= {"min": low, "max": low + draw(st.sampled_from([0, 1, 2, 30, 1000, 10**11]))}
     return column | {"decimals": draw(st.sampled_from([None, 0, 3]))} if kind == "float" else column
@@ -36,16 +50,18 @@ def random_cells(column, rows, rng):
     return np.where(column.nullable & (rng.random(rows) < 0.3), np.nan, cells)
 
 
+@settings(max_examples=120)
 @given(
     st.lists(columns(), min_size=1, max_size=3),
     st.sampled_from([1e-5, 0.1, 1e3]),
     st.integers(0, 9),
+    st.sampled_from(["csv", "parquet"]),
 )
 def test_any_table_goes_through_bins_and_a_file_and_stays_in_its_schema(
-    tmp_path_factory, specs, rho, seed
+    tmp_path_factory, specs, rho, seed, suffix
 ):
-    rng = np.random.default_rng(seed)
-    schema = load_schema({"columns": {f"c{at}": spec for at, spec in enumerate(specs)}})
+    rng, ids = np.random.default_rng(seed), {"id": {"type": "id"}} if seed % 2 else {}
+    schema = load_schema({"columns": {f"c{at}": spec for at, spec in enumerate(specs)} | ids})
     cells = [random_cells(column, 200, rng) for column in schema.columns.values()]
     table = Table(schema, np.column_stack(cells))
     private = PrivateTable(table, curator(seed=seed))
@@ -57,9 +73,28 @@ def test_any_table_goes_through_bins_and_a_file_and_stays_in_its_schema(
     np.testing.assert_array_equal(np.isnan(decoded.values), np.isnan(table.values))
 
     # Reading clamps, so this also shows that every value was within its bounds.
-    path = tmp_path_factory.mktemp("round-trip") / "table.csv"
-    decoded.write_csv(path)
+    path = tmp_path_factory.mktemp("round-trip") / f"table.{suffix}"
+    export(decoded, path)
     np.testing.assert_array_equal(read_table(path, schema, Dialect()).values, decoded.values)
+
+
+CELLS = st.one_of(
+    st.text("0123456789.,- e", max_size=7),
+    st.from_regex(r"-?[0-9]{1,4}([.,][0-9]{1,4}){0,2}", fullmatch=True),
+    st.from_regex(r"[0-9]{1,4}[-/.][01]?[0-9][-/.][0-9]{1,4}([ T]1:30)?", fullmatch=True),
+    st.sampled_from([*SPELLINGS, "yes", "-9", "-9.0"]),
+)
+
+
+@settings(max_examples=200)
+@given(columns(), st.lists(CELLS, min_size=1), st.sampled_from([None, ".", ","]), st.booleans())
+def test_a_cell_among_any_others_is_read_as_it_would_be_alone(spec, cells, decimal, commas):
+    given = load_schema({"columns": {"x": spec}}).columns["x"], ["NA", "-9"], decimal, commas
+    alone = np.full(len(cells), UNREADABLE)
+    for at, cell in enumerate(cells):
+        with suppress(CellError):
+            alone[at] = cell_reader(*given)(cell)
+    np.testing.assert_array_equal(ColumnReader(*given).values(pa.array(cells)), alone)
 
 
 def test_the_file_has_the_schemas_spellings_and_warns_of_formulas(tmp_path, caplog):
