@@ -7,6 +7,7 @@ where there is no reading, or more than one.
 import math
 import re
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from decimal import Decimal
 
 from dpgen._errors import quote, suggest
@@ -60,16 +61,26 @@ def _as_number(text: str) -> Decimal | None:
     return Decimal(text) if _PLAIN_NUMBER.fullmatch(text) else None
 
 
-def missing_numbers(missing: Iterable[str]) -> set[float]:
+def _missing_numbers(missing: Iterable[str]) -> set[float]:
     """Matched by value, as one blank makes pandas spell every other row's `-9` as `-9.0`."""
     return {float(number) for word in missing if (number := _as_number(fold(word))) is not None}
+
+
+def missing_values(column: Number, missing: Iterable[str]) -> list[float]:
+    """The numbers or days that stand for a missing value."""
+    if not isinstance(column, Date):
+        return sorted(_missing_numbers(missing))
+    days = []
+    for word in missing:
+        with suppress(CellError):
+            days.append(_read_date(word, column))
+    return days
 
 
 def cell_reader(
     column: Column, missing: Iterable[str], decimal: str | None, comma_separated: bool
 ) -> Callable[[str], float]:
     missing_words = {"", *map(fold, missing)}
-    missing_values = missing_numbers(missing_words)
 
     def read_missing() -> float:
         if not column.nullable:
@@ -78,14 +89,16 @@ def cell_reader(
 
     if isinstance(column, Category):
         return _category_reader(column, missing_words, read_missing)
+    taken = missing_values(column, missing_words)
 
     def read(text: str) -> float:
         if fold(text) in missing_words:
             return read_missing()
         if isinstance(column, Date):
-            return _read_date(text, column)
-        number = _read_number(text, column, decimal, comma_separated)
-        return read_missing() if number in missing_values else number
+            number = _read_date(text, column)
+        else:
+            number = _read_number(text, column, decimal, comma_separated)
+        return read_missing() if number in taken else number
 
     return read
 
@@ -96,7 +109,7 @@ def _category_reader(
     exact = {value: position for position, value in enumerate(column.values)}
     by_folded = _unambiguous(map(fold, column.values))
     by_number = _unambiguous(map(_as_number, column.values))
-    missing_values = missing_numbers(missing_words)
+    taken = _missing_numbers(missing_words)
     truths = TRUTHS if isinstance(column, Boolean) else {}
 
     def read(text: str) -> float:
@@ -113,7 +126,7 @@ def _category_reader(
             return truths[folded]
         if (number := _as_number(folded)) in by_number:
             return by_number[number]
-        if number is not None and float(number) in missing_values:
+        if number is not None and float(number) in taken:
             return read_missing()
         if column.other is not None:
             return UNLISTED

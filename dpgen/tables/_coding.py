@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dpgen._types import Floats, Ints
-from dpgen.tables._cells import missing_numbers
+from dpgen.tables._cells import missing_values
 from dpgen.tables._schema import Category, Number, Schema
 from dpgen.tables._table import Table
 
@@ -121,7 +121,7 @@ class Coding:
 
     def _off_missing_words(self, ticks: Ints, column: Number) -> Ints:
         """Where 99 stands for a missing value, a drawn 99 would be read back as one."""
-        numbers = np.array([*missing_numbers(() if column.type == "date" else self.schema.missing)])
+        numbers = np.array(missing_values(column, self.schema.missing), dtype=float)
         taken = column.to_ticks(numbers)
         taken = taken[column.from_ticks(taken) == numbers]
         for tick in taken:

@@ -11,8 +11,8 @@ from pydantic import Field
 from dpgen._errors import quote
 from dpgen._settings import Settings
 from dpgen._types import Bools, Floats, Ints
-from dpgen.tables._cells import CellError, missing_numbers
-from dpgen.tables._columns import Category, Column, Date, Number, Text
+from dpgen.tables._cells import CellError, missing_values
+from dpgen.tables._columns import Category, Column, Number, Text
 from dpgen.tables._conditions import Condition, all_met, column_named
 
 MAX_RULES = 1_000
@@ -131,7 +131,7 @@ def any_values(
         near = rng.choice([first, 0, last], rows) + rng.choice([-1, 1], rows) * near
         even = rng.integers(first, last + 1, size=rows)
         values = column.from_ticks(np.where(rng.random(rows) < 0.5, even, near).clip(first, last))
-        taken = np.isin(values, [] if isinstance(column, Date) else [*missing_numbers(missing)])
+        taken = np.isin(values, missing_values(column, missing))
         if taken.any() and not taken.all():
             values[taken] = rng.choice(values[~taken], taken.sum())
     return np.where(column.nullable & (rng.random(rows) < 0.1), np.nan, values)

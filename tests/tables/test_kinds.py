@@ -63,6 +63,11 @@ def test_one_thirteenth_never_turns_the_other_dates():
         read(["13/04/2021", "04/03/2021"], DAYS)
 
 
+def test_a_day_that_stands_for_missing_does_so_in_any_spelling():
+    cells = ["01/01/1900", "1900-01-01 00:00", "1 Jan 1900"]
+    assert np.isnan(read(cells, DAY_FIRST | {"nullable": True}, missing=["1900-01-01"])).all()
+
+
 def test_a_dates_bounds_may_be_quoted_or_not(tmp_path):
     (tmp_path / "s.yaml").write_text(
         "columns: {x: {type: date, min: 1990-01-01, max: '2029-12-31'}}"

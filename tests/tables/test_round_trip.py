@@ -1,19 +1,24 @@
+import io
 from contextlib import suppress
 from datetime import date, timedelta
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dpgen import InputError
 from dpgen._progress import silent
 from dpgen.privacy._ledger import Allowance
 from dpgen.privacy._table import PrivateTable
 from dpgen.queries._columns import measure_columns
+from dpgen.tables import _records
 from dpgen.tables._cells import CellError, cell_reader
 from dpgen.tables._column_reader import UNREADABLE, ColumnReader
 from dpgen.tables._dialect import Dialect
 from dpgen.tables._export import export
+from dpgen.tables._header import Header
 from dpgen.tables._read import read_table
 from dpgen.tables._schema import Category, load_schema
 from dpgen.tables._table import Table
@@ -82,19 +87,68 @@ CELLS = st.one_of(
     st.text("0123456789.,- e", max_size=7),
     st.from_regex(r"-?[0-9]{1,4}([.,][0-9]{1,4}){0,2}", fullmatch=True),
     st.from_regex(r"[0-9]{1,4}[-/.][01]?[0-9][-/.][0-9]{1,4}([ T]1:30)?", fullmatch=True),
-    st.sampled_from([*SPELLINGS, "yes", "-9", "-9.0"]),
+    st.builds(date.strftime, st.dates(), st.sampled_from(FORMATS)),
+    st.sampled_from([*SPELLINGS, "yes", "-9", "-9.0", "2021-02-29", "00/01/2020", "1900-01-01"]),
 )
 
 
 @settings(max_examples=200)
 @given(columns(), st.lists(CELLS, min_size=1), st.sampled_from([None, ".", ","]), st.booleans())
 def test_a_cell_among_any_others_is_read_as_it_would_be_alone(spec, cells, decimal, commas):
-    given = load_schema({"columns": {"x": spec}}).columns["x"], ["NA", "-9"], decimal, commas
+    missing = ["NA", "-9", "1900-01-01"]
+    given = load_schema({"columns": {"x": spec}}).columns["x"], missing, decimal, commas
     alone = np.full(len(cells), UNREADABLE)
     for at, cell in enumerate(cells):
         with suppress(CellError):
             alone[at] = cell_reader(*given)(cell)
     np.testing.assert_array_equal(ColumnReader(*given).values(pa.array(cells)), alone)
+
+
+PIECES = [
+    "a",
+    "1",
+    "",
+    " ",
+    '"',
+    '""',
+    '"b"',
+    '"c,d"',
+    '"e\nf"',
+    '"g""h"',
+    "\ufeff",
+    "\0",
+    "\\",
+    "NA",
+]
+TYPED_CELLS = st.lists(st.sampled_from(PIECES), max_size=2).map("".join)
+TYPED_LINES = st.tuples(
+    st.one_of(
+        *(
+            st.lists(TYPED_CELLS, min_size=least, max_size=most)
+            for least, most in [(2, 2)] * 4 + [(0, 3)]
+        )
+    ),
+    st.sampled_from(["\n", "\r\n", "\r", ""]),
+)
+
+
+@settings(max_examples=400)
+@given(st.lists(TYPED_LINES, max_size=4), st.sampled_from(",\t|"), st.sampled_from([1, 9, 999]))
+def test_blocks_and_the_fast_cutter_change_no_cell_and_no_message(rows, separator, block):
+    text = "".join(",".join(cells) + end for cells, end in rows).replace(",", separator)
+
+    def cut():
+        records = _records.Records(Header(1, separator, ["x", "y"]), [1, 0], 0, "file")
+        try:
+            chunks = list(records.chunks(io.StringIO(text, newline="")))
+        except InputError as error:
+            return str(error)
+        return [row for c in chunks for row in zip(c.labels, *c.columns, strict=True)]
+
+    with mock.patch.object(_records.Records, "_plain", return_value=None):
+        slowly = cut()
+    with mock.patch.object(_records, "BLOCK_CHARACTERS", block):
+        assert cut() == slowly
 
 
 def test_the_file_has_the_schemas_spellings_and_warns_of_formulas(tmp_path, caplog):
