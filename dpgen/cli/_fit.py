@@ -13,7 +13,7 @@ def declare(parser: ArgumentParser) -> None:
     _flags.learner(parser)
     add = parser.add_argument
     add("--advice", metavar="JSON", help="follow a trajectory's advice, or the keeper's answer")
-    add("--predict", metavar="CSV", help="new rows to give probabilities for")
+    add("--predict", metavar="TABLE", help="new rows to give probabilities for")
     add("--rows", metavar="M", help="synthetic rows in each set (default: all, in one set)")
     add("--sets", metavar="B", help="random sets of --rows rows to average (default: 20)")
     add("--loss", help="for synthetic rows: beta (default), weighted, effective or naive")

@@ -5,9 +5,14 @@ from argparse import ArgumentParser
 
 def learner(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--synthetic", required=True, metavar="CSV|RUN", help="a table, or a run to draw rows from")
-    add("--schema", metavar="YAML", help="required with a CSV; its run folder has it")
-    add("--real", metavar="CSV", help="real rows of your own, to fit")
+    add(
+        "--synthetic",
+        required=True,
+        metavar="TABLE|RUN",
+        help="a table, or a run to draw rows from",
+    )
+    add("--schema", metavar="YAML", help="required with a table; its run folder has it")
+    add("--real", metavar="TABLE", help="real rows of your own, to fit")
     add("--predictors", nargs="+", metavar="COLUMN", help="default: all but the target")
     results(parser)
 

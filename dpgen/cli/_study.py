@@ -14,7 +14,7 @@ KEYS = ("variant", "epsilon", "real_rows", "loss")  # repeated wherever a wide s
 def declare(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--config", required=True, metavar="YAML", help="the study; see configs/studies")
-    add("--data", metavar="CSV", help="the real table, for all but a Gaussian study")
+    add("--data", metavar="TABLE", help="the real table, for all but a Gaussian study")
     add("--schema", metavar="YAML", help="its schema")
     add("--out", required=True, metavar="DIR", help="for the results; a stopped study goes on")
     add("--workers", metavar="N", help="local processes (default: a GPU or a core each; 0: none)")

@@ -17,7 +17,7 @@ METHODS = (
 
 def declare(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--data", metavar="CSV", help="the private table (default: the example, at epsilon 1)")
+    add("--data", metavar="TABLE", help="the private table (default: the example, at epsilon 1)")
     add("--schema", metavar="YAML", help="its columns, bounds and categories, taken as public")
     add("--epsilon", metavar="E", help="the privacy budget for the whole run")
     add("--out", metavar="RUN", help="a new folder (default: runs/DATE-TIME)")
@@ -25,7 +25,7 @@ def declare(parser: ArgumentParser) -> None:
     add("--config", metavar="YAML", help="further options; flags override it")
     add("--delta", metavar="D", help="default: 1e-5")
     add("--rows", metavar="N", help="rows to write (default: the noisy count)")
-    add("--public", metavar="CSV", help="rows that need no protection, for pmw-pub or a GAN")
+    add("--public", metavar="TABLE", help="rows that need no protection, for pmw-pub or a GAN")
     add("--holdout", metavar="SHARE", help="of the rows, to set aside for `evaluate score`")
     add("--seed", metavar="N", help="for weights and sampling; it never reaches the noise")
     add("--device", help="auto (default), cpu or cuda")

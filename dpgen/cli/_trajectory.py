@@ -12,7 +12,7 @@ SUMMARY = "Find how many synthetic rows to use."
 def declare(parser: ArgumentParser) -> None:
     _flags.learner(parser)
     add = parser.add_argument
-    add("--test", metavar="CSV", help="real rows to score on (default: cross-validate --real)")
+    add("--test", metavar="TABLE", help="real rows to score on (default: cross-validate --real)")
     add("--max-rows", metavar="N", help="the most synthetic rows to try (default: 10000)")
     add("--repeats", metavar="N", help="at each point (default: 20, or 4 of cross-validation)")
     add("--real-rows", metavar="N,...", help="smaller real counts to branch from")

@@ -11,11 +11,11 @@ SUMMARY = "Compare with the real table. Not private."
 
 def declare(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--synthetic", required=True, metavar="CSV|RUN", help="the synthetic table, or its run")
-    add("--schema", metavar="YAML", help="required with a CSV; its run folder has it")
+    add("--synthetic", required=True, metavar="TABLE|RUN", help="the synthetic table, or its run")
+    add("--schema", metavar="YAML", help="required with a table; its run folder has it")
     add("--config", metavar="YAML", help="for its workload and epsilon (default: the run's)")
-    add("--data", required=True, metavar="CSV", help="the real training rows")
-    add("--test", metavar="CSV", help="real rows that training did not see")
+    add("--data", required=True, metavar="TABLE", help="the real training rows")
+    add("--test", metavar="TABLE", help="real rows that training did not see")
     _flags.results(parser)
     _flags.dialect(parser)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dpgen._errors import OptionError
 from dpgen.privacy._laplace import noise_scale
 from dpgen.release._config import Config
+from dpgen.release._domains import STAGE, warn_of_few_rows
 from dpgen.release._query_methods import most_codes
 from dpgen.release._request import Request, check_output, new_ledger, settled_config
 from dpgen.release._spending import warn_of_weak_settings
@@ -63,6 +64,8 @@ def plan(request: Request) -> Plan:
     elif config.epsilon:
         ledger = new_ledger(config, schema)
         warn_of_weak_settings(max(rows, 1), len(schema.columns), ledger)
+        if schema.undeclared:
+            warn_of_few_rows(schema, rows, ledger.rho * shares[STAGE] / sum(shares.values()))
     split = {stage: share / sum(shares.values()) for stage, share in shares.items()}
     return Plan(config.method, config.epsilon, rows, split, *_cost(config, schema, rows))
 

@@ -1,7 +1,7 @@
 """Bounds and categories that the schema leaves out, found from noisy counts alone."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from datetime import date
 from typing import Any
 
@@ -11,7 +11,8 @@ from dpgen._errors import InputError, quote
 from dpgen._progress import Report
 from dpgen._types import Floats
 from dpgen.privacy._ledger import Allowance
-from dpgen.privacy._table import PrivateTable
+from dpgen.privacy._mechanisms import Gaussian, ThresholdedGaussian
+from dpgen.privacy._table import LONE_VALUE_CHANCE, PrivateTable
 from dpgen.release._drawing import check_rules
 from dpgen.tables._columns import Category, Date, Number, fold, natural_order
 from dpgen.tables._dates import to_days
@@ -36,6 +37,18 @@ def default_share(schema: Schema) -> float:
     return round(max(0.05, 0.25 * len(schema.undeclared) / len(schema.columns)), 3)
 
 
+def warn_of_few_rows(schema: Schema, rows: int, rho: float) -> None:
+    """`rho` is the stage's. Few columns have a fifth of their rows in one value or range."""
+    sd = Gaussian.costing(rho / len(schema.undeclared)).noise_multiplier
+    least = ThresholdedGaussian(sd, LONE_VALUE_CHANCE).threshold
+    if rows < 5 * least:
+        log.warning(
+            f"Paying for {', '.join(map(quote, schema.undeclared))} may find nothing and end the "
+            f"run: a value or a range shows only if about {least:,} of the {rows:,} rows share it. "
+            "Declare their bounds and values."
+        )
+
+
 def paid_schema(
     table: PrivateTable,
     noisy_rows: int,
@@ -46,32 +59,33 @@ def paid_schema(
     schema, entries = table.schema, table.schema.entries()
     each = allowance.part(1 / len(schema.undeclared))
     common: dict[str, dict[str, float]] = {}
+    needed: dict[str, float] = {}  # all are named at once, as each new try costs privacy
     for done, (name, lacking) in enumerate(schema.undeclared.items()):
         report(done, len(schema.undeclared))
         column = schema.columns[name]
         if isinstance(column, Category):
             common[name], threshold = table.common_values(name, each)
             if not common[name]:
-                raise _nothing_found("value", name, ["values"], threshold)
+                needed[name] = threshold
         else:
             edges = _round_edges(column)
             counts, sd = table.counts_between(name, edges, each)
-            if not (found := _bounds(counts / sd, noisy_rows / sd, edges, column)):
-                raise _nothing_found("range", name, lacking, FULL_SDS * sd)
-            entries["columns"][name] |= {key: found[key] for key in lacking}
+            if found := _bounds(counts / sd, noisy_rows / sd, edges, column):
+                entries["columns"][name] |= {key: found[key] for key in lacking}
+            else:
+                needed[name] = FULL_SDS * sd
     report(1, 1)
+    if needed:
+        raise DeadEndError(
+            f"no value or range of {', '.join(map(quote, needed))} stood out from the noise, which "
+            f"takes about {max(needed.values()):,.0f} rows. Declare 'values', or 'min' and 'max'; "
+            "or leave the column out."
+        )
     try:
         check_rules(paid := _with_values(schema, entries, common, check_sizes))
     except InputError as error:
         raise DeadEndError(f"with what was found under privacy, {error}") from None
     return paid
-
-
-def _nothing_found(what: str, name: str, keys: Sequence[str], least: float) -> DeadEndError:
-    return DeadEndError(
-        f"no {what} of {quote(name)} stood out from the noise, which takes about {least:,.0f} "
-        f"rows. Declare its {' and '.join(map(quote, keys))}, or leave it out."
-    )
 
 
 def _with_values(

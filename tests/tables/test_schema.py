@@ -5,6 +5,7 @@ import pytest
 from dpgen import InputError
 from dpgen._settings import to_yaml
 from dpgen.tables._schema import load_schema
+from tests.support import ROOT
 
 
 @pytest.fixture
@@ -67,3 +68,10 @@ def test_a_bad_schema_names_its_fault(load, text, message):
 def test_too_many_categories_are_refused_with_the_size_and_the_limit():
     with pytest.raises(InputError, match=r"'zip'.*50,000.*10,000"):
         load_schema({"columns": {"zip": {"type": "category", "values": list(range(50_000))}}})
+
+
+def test_the_manuals_schema_loads(load):
+    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/tables.md").read_text(), re.S)
+    schema = load(example)
+    assert (schema.unit, list(schema.undeclared), len(schema.checks())) == ("patient", ["ward"], 2)
+    assert load(to_yaml(schema.entries()).decode()) == schema
