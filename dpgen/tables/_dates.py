@@ -44,9 +44,9 @@ def readings(text: str, pattern: str) -> set[Reading]:
     """What folded text can mean, where `pattern` is the declared format. Times are dropped."""
     with suppress(ValueError):
         parsed = datetime.strptime(text, pattern)
-        return {
-            Reading(parsed.year % (100 if "%y" in pattern else 10_000), *parsed.timetuple()[1:3])
-        }
+        if parsed.year >= 1000:  # 0001-01-01 is a database's blank, and not a day of 2001
+            year = parsed.year % 100 if "%y" in pattern else parsed.year
+            return {Reading(year, parsed.month, parsed.day)}
     text = _ORDINAL.sub("", _WEEKDAY.sub("", _TIME.sub("", text)))
     if re.fullmatch(r"\d{8}", text):
         text = f"{text[:4]}-{text[4:6]}-{text[6:]}"

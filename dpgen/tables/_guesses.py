@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from dpgen._errors import OptionError, quote
+from dpgen._errors import InputError, OptionError, quote
 from dpgen._types import Floats
 from dpgen.tables._column_reader import ColumnReader
 from dpgen.tables._columns import (
@@ -99,11 +99,13 @@ def number(name: str, cells: Tally, decimal: str | None, commas: bool, least: in
     if places == 0 and _serial(numbers, cells.take(read).rows):
         return _id("its numbers, which hardly repeat")
     entries: dict[str, Any] = {"type": "integer" if places == 0 else "float"}
-    if np.abs(numbers).max() * 2 > 10**MAX_DIGITS:
-        return Guess(None, [f"its numbers need over {MAX_DIGITS} digits"])
     entries["min"], entries["max"] = _rounded_outward(numbers.min(), numbers.max(), places == 0)
     if places > 0 and max(-entries["min"], entries["max"]) * 10**places <= 10**MAX_DIGITS:
         entries["decimals"] = places
+    try:
+        Number.parse(entries, name)
+    except InputError:
+        return Guess(None, [f"its numbers need over {MAX_DIGITS} digits"])
     if places == 0 and len(numbers) <= FEW_VALUES / 2 < cells.rows / least:
         notes.append("If these numbers are codes, make it a category and list its values.")
     return Guess(entries, notes, missing)

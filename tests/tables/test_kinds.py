@@ -49,6 +49,7 @@ def test_a_date_is_read_in_any_spelling_with_one_meaning(cell, column):
         ("04/03/2021", DAYS, "could be 2021-03-04 or 2021-04-03. Give the column's format"),
         ("03/13/2021", DAY_FIRST, "is not a date like 31/12/2029"),
         ("2021-02-30", DAYS, "is not a date"),
+        ("0001-01-01", DAYS, "is not a date"),
         ("44259", DAYS, "spreadsheet's count of days"),
         ("4 Mar 21", DAYS | {"min": "1900-01-01"}, "Write the year in full"),
     ],
