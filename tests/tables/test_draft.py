@@ -54,7 +54,7 @@ def test_a_schema_that_was_written_by_hand_is_recorded_as_declared(train):
         ([3, "NA", 9], {"type": "integer", "min": 3, "max": 9, "nullable": True}),
         (["Yes", "no", "Yes"], {"type": "boolean", "values": ["no", "Yes"]}),
         ([0.0, 1.0, None], {"type": "boolean", "values": ["0", "1"], "nullable": True}),
-        ([-1e20, 0.5], None),
+        ([-1e20, 0.5, 2], None),
         (["f", "m"] * 3, {"type": "category", "values": ["f", "m"]}),
         (["NA", "ZA"] * 3, {"type": "category", "values": ["NA", "ZA"]}),
         (["007", "010"] * 3, {"type": "category", "values": ["007", "010"]}),
