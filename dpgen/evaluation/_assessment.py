@@ -37,11 +37,7 @@ class Tables:
         return {"synthetic": self.synthetic, "independent": self.independent}
 
     def narrowed(self, schema: Schema) -> "Tables":
-        if schema.columns.keys() == self.real.schema.columns.keys():
-            return self
-        real, made, floor = (table.narrowed(schema) for table in (self.real, *self.made.values()))
-        test = None if self.test is None else self.test.narrowed(schema)
-        return Tables(real, made, floor, test)
+        return Tables(**{role: rows and rows.narrowed(schema) for role, rows in vars(self).items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,24 +65,16 @@ def assess(tables: Tables, workload: Workload, coding: Coding | None) -> Utility
         scores["pmse_ratio"] = pmse_ratio(table, real)
         overall |= {prefix + name: None if math.isnan(x) else x for name, x in scores.items()}
 
-    modelled = tables.narrowed(without_wide_categories(real.schema))
-    prediction, regressions, effects = _model_scores(modelled)
     subgroups = subgroup_errors({"real": real, **made}, decile_coding(real))
     matches = exact_matches(made, real, tables.test)
-    return Utility(marginals, prediction, regressions, overall, subgroups, effects, matches)
 
-
-def _model_scores(
-    tables: Tables,
-) -> tuple[pd.DataFrame | None, pd.DataFrame, pd.DataFrame | None]:
-    """The classifiers' scores, the regressions' scores, and the coefficients."""
-    schema = tables.real.schema
-    small = _has_few_terms(schema)
+    schema = without_wide_categories(real.schema)
+    tables, small = tables.narrowed(schema), _has_few_terms(schema)
     scored, sources = tables.real, tables.made
     if tables.test is None:
         log.warning("With no test rows, models are scored on the training rows, which flatters.")
     else:
-        scored, sources = tables.test, sources | {"real": tables.real}
+        scored, sources = tables.test, tables.made | {"real": tables.real}
     prediction = effects = None
     if small and schema.positive is not None:
         known = _with_outcomes(tables)
@@ -95,7 +83,7 @@ def _model_scores(
         effects = compared_coefficients(known)
     numeric = [name for name, column in schema.columns.items() if isinstance(column, Number)]
     regressions = regression_scores(sources, scored, numeric[:MOST_REGRESSIONS] if small else [])
-    return prediction, regressions, effects
+    return Utility(marginals, prediction, regressions, overall, subgroups, effects, matches)
 
 
 def _with_outcomes(tables: Tables) -> dict[str, Table]:
