@@ -73,7 +73,8 @@ def logistic_rows(rows, slopes, seed, intercept=0.0):
 def words(page):
     """What an HTML file says, on one line."""
     body = page.read_text().partition("<body>")[2]
-    return " ".join(html.unescape(re.sub("<[^>]*>", " ", body)).split())
+    inline = re.sub("</?code>", "", body)
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", inline)).split())
 
 
 def curator(epsilon=1e6, seed=0):

@@ -9,6 +9,7 @@ from dpgen._types import Floats, Ints
 
 MOST_LINES = 21  # a numeric column's bins and its missing values always fit
 MOST_CHARTS = 48
+SHORT_LABEL = 16
 MOST_MAPPED_COLUMNS = 30
 
 
@@ -28,6 +29,10 @@ class Chart:
     title: str
     lines: list[Line]
     note: str
+
+    @property
+    def has_long_labels(self) -> bool:
+        return any(len(line.label) > SHORT_LABEL for line in self.lines)
 
     @property
     def top(self) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 from dpgen._types import Floats
 from dpgen.release._folder import StoredRun
 from dpgen.tables._marginal import CodedRows, Marginal
+from dpgen.tables._schema import Category, Schema
 
 SDS_95 = 1.96
 MOST_DOUBT = 0.05  # on a pair that counts as well measured, as a share of the rows
@@ -69,20 +70,24 @@ def measured_fits(run: StoredRun) -> list[Fit]:
     ]
 
 
-def pair_doubts(fits: Sequence[Fit]) -> dict[tuple[int, int], float]:
+def pair_doubts(fits: Sequence[Fit], schema: Schema) -> dict[tuple[int, int], float]:
     """For each measured pair, both ways round: the noise or the gap on it, whichever is larger.
 
     A pair takes its best measurement. A parity is two counts, which do not give a pair's table.
+    A pair is no surer than a category's own counts: merged bins keep a trend, but merging a
+    thousand codes into five groups says little of any of them.
     """
+    one_way = zip(fits, schema.columns.values(), strict=False)
+    own = [fit.noise if isinstance(column, Category) else 0 for fit, column in one_way]
     doubts: dict[tuple[int, int], float] = {}
-    for fit in fits:
+    for fit in fits[len(own) :]:
         if fit.marginal.parity:
             continue
         shape = fit.marginal.shape
         errors = (fit.synthetic - fit.measured).reshape(shape)
         for one, other in combinations(np.flatnonzero(np.array(shape) > 1), 2):
             on_pair = errors.sum(axis=tuple(set(range(len(shape))) - {one, other}))
-            doubt = max(fit.noise_on(on_pair.size), np.abs(on_pair).sum() / 2)
             a, b = fit.columns[one], fit.columns[other]
+            doubt = max(fit.noise_on(on_pair.size), np.abs(on_pair).sum() / 2, own[a], own[b])
             doubts[a, b] = doubts[b, a] = min(doubt, doubts.get((a, b), math.inf))
     return doubts

@@ -51,7 +51,7 @@ def run_page(run: StoredRun) -> bytes:
         marginals=marginals,
         most_listed=MOST_LISTED_MARGINALS,
         marginal_charts=marginal_charts,
-        links=_links(names, run.schema.target, pair_doubts(marginals)),
+        links=_links(names, run.schema.target, pair_doubts(fits, run.schema)),
     )
 
 

@@ -69,7 +69,7 @@ def _summary(folder: Path) -> dict[str, float]:
     run = read_run(folder)
     summary = {f"budget/{stage.name}": stage.share for stage in spending(run.privacy)}
     if fits := measured_fits(run):
-        doubts = pair_doubts(fits).values()
+        doubts = pair_doubts(fits, run.schema).values()
         summary |= {
             "fit/gap": fmean(fit.gap for fit in fits),
             "fit/noise": fmean(fit.noise for fit in fits),

@@ -15,6 +15,7 @@ from dpgen.report._charts import MOST_LINES, chart
 from dpgen.report._measured_fit import Fit, measured_fits, pair_doubts
 from dpgen.report._run_page import run_page
 from dpgen.tables._marginal import Axis, Marginal
+from dpgen.tables._schema import load_schema
 from tests.support import QUICK, SCHEMA, patients, words
 
 BITS = {"columns": {name: {"type": "category", "values": [0, 1]} for name in "abc"}}
@@ -95,19 +96,29 @@ def test_only_the_pair_that_was_counted_is_vouched_for(train):
     assert "not measured (2)" in page
 
 
+def doubts(*fits, own_sd=0.0, kind=None):
+    """Of four columns, whose own counts have this noise."""
+    schema = load_schema({"columns": dict.fromkeys("abcd", kind or BITS["columns"]["a"])})
+    half = np.full(2, 0.5)
+    one_way = [Fit(Marginal((Axis.whole(at, 2),)), half, half, own_sd) for at in range(4)]
+    return pair_doubts([*one_way, *fits], schema)
+
+
 def test_a_pair_is_doubted_for_its_noise_or_its_gap_and_takes_its_best_measurement():
     triple = Marginal(tuple(Axis.whole(column, 2) for column in (0, 1, 3)))
     even = np.full(8, 1 / 8)
     linked = even + np.repeat([1, -1, -1, 1], 2) / 16  # only the first two columns
-    misfit = pair_doubts([Fit(triple, even, linked, 0)])
-    assert (misfit[0, 1], misfit[0, 3], misfit[3, 1]) == (0.25, 0, 0)
+    misfit = Fit(triple, even, linked, 0)
+    assert [doubts(misfit)[pair] for pair in [(0, 1), (0, 3), (3, 1)]] == [0.25, 0, 0]
 
     noise = np.random.default_rng(0).normal(0, 0.01, (20_000, 4, 2)).sum(axis=2)
     noisy = Fit(triple, even, even, 0.01)
-    expected = np.abs(noise).sum(axis=1).mean() / 2
-    assert pair_doubts([noisy])[0, 3] == pytest.approx(expected, rel=0.02)
-    assert pair_doubts([noisy, Fit(triple, even, linked, 0)])[0, 1] == pair_doubts([noisy])[0, 1]
-    assert not pair_doubts([Fit(Marginal(triple.axes, parity=True), even[:2], even[:2], 0)])
+    assert doubts(noisy)[0, 3] == pytest.approx(np.abs(noise).sum(axis=1).mean() / 2, rel=0.02)
+    assert doubts(noisy, misfit)[0, 1] == doubts(noisy)[0, 1]
+    assert not doubts(Fit(Marginal(triple.axes, parity=True), even[:2], even[:2], 0))
+
+    assert doubts(misfit, own_sd=0.1)[0, 3] == pytest.approx(0.1 * (2 / np.pi) ** 0.5)
+    assert doubts(misfit, own_sd=0.1, kind={"type": "integer", "min": 0, "max": 1})[0, 3] == 0
 
 
 def test_the_error_bars_hold_the_real_counts_19_times_in_20(train):
