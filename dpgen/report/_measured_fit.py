@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, zip_longest
 
 import numpy as np
 
 from dpgen._types import Floats
 from dpgen.release._folder import StoredRun
-from dpgen.tables._marginal import CodedRows, Marginal
+from dpgen.tables._marginal import CodedRows, Marginal, Measurement
 from dpgen.tables._schema import Category, Schema
 
 SDS_95 = 1.96
@@ -19,7 +19,7 @@ MOST_DOUBT = 0.05  # on a pair that counts as well measured, as a share of the r
 
 @dataclass(frozen=True)
 class Fit:
-    """A measurement beside the mixture's answer to it, all as shares of the noisy count."""
+    """A measurement beside the mixture's answer to it, all as shares of the rows."""
 
     marginal: Marginal
     synthetic: Floats
@@ -60,14 +60,27 @@ def measured_fits(run: StoredRun) -> list[Fit]:
         return []
     rows = CodedRows(np.asfortranarray(run.mixture.codes))
     weights = run.mixture.weights / run.mixture.weights.sum()
+    measurements = run.measurements()
+    total = _total_rows(measurements, run)
     # A baseline without noise stores a nominal sd, which sets its defaults.
-    sd_scale = 0 if run.privacy["epsilon"] is None else 1 / run.noisy_rows
+    sd_scale = 0 if run.privacy["epsilon"] is None else 1 / total
     return [
-        Fit(
-            m.marginal, rows.counts(m.marginal, weights), m.counts / run.noisy_rows, m.sd * sd_scale
-        )
-        for m in run.measurements()
+        Fit(m.marginal, rows.counts(m.marginal, weights), m.counts / total, m.sd * sd_scale)
+        for m in measurements
     ]
+
+
+def _total_rows(measurements: Sequence[Measurement], run: StoredRun) -> float:
+    """From the measurements' own totals, as the noisy count's error would outgrow an error bar.
+
+    A number's own counts are left out: they were smoothed to be positive, which adds rows.
+    """
+    smoothed = [not isinstance(column, Category) for column in run.schema.columns.values()]
+    plain = [m for m, skip in zip_longest(measurements, smoothed) if not skip]
+    if not plain:
+        return run.noisy_rows
+    precisions = [1 / (m.marginal.size * m.sd**2) for m in plain]
+    return max(np.average([m.counts.sum() for m in plain], weights=precisions), run.noisy_rows / 2)
 
 
 def pair_doubts(fits: Sequence[Fit], schema: Schema) -> dict[tuple[int, int], float]:

@@ -13,7 +13,7 @@ from dpgen.release._config import MAX_ROWS, load_config
 from dpgen.release._folder import CONFIG, StoredRun
 from dpgen.report._budget import best_guess, spending
 from dpgen.report._charts import MOST_CHARTS, MOST_LINES, MOST_MAPPED_COLUMNS, Chart, chart
-from dpgen.report._measured_fit import MOST_DOUBT, Fit, measured_fits, pair_doubts
+from dpgen.report._measured_fit import MOST_DOUBT, SDS_95, Fit, measured_fits, pair_doubts
 from dpgen.report._pages import render
 from dpgen.tables._coding import Coding
 from dpgen.tables._marginal import Axis
@@ -46,6 +46,7 @@ def run_page(run: StoredRun) -> bytes:
         best_guess=epsilon and best_guess(epsilon, privacy["delta"]),
         stages=spending(privacy),
         row_noise=None if run.mixture else math.sqrt(2) * noise_scale(run.schema, epsilon),
+        count_margin=run.mixture and _count_margin(run),
         one_way=one_way,
         column_charts=column_charts,
         marginals=marginals,
@@ -58,6 +59,12 @@ def run_page(run: StoredRun) -> bytes:
 def _factor(epsilon: float) -> float:
     """e^ε, rounded up so that the page never claims more than the run."""
     return math.ceil(100 * math.exp(epsilon)) / 100
+
+
+def _count_margin(run: StoredRun) -> float:
+    """Half the 95% interval of one count, in rows, for the median column."""
+    one_way = run.measurements()[: len(run.schema.columns)]
+    return SDS_95 * float(np.median([measured.sd for measured in one_way]))
 
 
 def _links(

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -121,7 +122,7 @@ def test_a_pair_is_doubted_for_its_noise_or_its_gap_and_takes_its_best_measureme
     assert doubts(misfit, own_sd=0.1, kind={"type": "integer", "min": 0, "max": 1})[0, 3] == 0
 
 
-def test_the_error_bars_hold_the_real_counts_19_times_in_20(train):
+def test_the_error_bars_hold_the_real_shares_19_times_in_20(train):
     schema = {"columns": {name: {"type": "category", "values": [*range(12)]} for name in "abcd"}}
     codes = np.random.default_rng(0).integers(12, size=(20_000, 2))[:, [0, 0, 1, 1]]
     stored = train(pd.DataFrame(codes, columns=[*"abcd"]), schema)._stored
@@ -129,9 +130,15 @@ def test_the_error_bars_hold_the_real_counts_19_times_in_20(train):
     for fit in measured_fits(stored):
         cells = [axis.groups[codes[:, axis.column]] for axis in fit.marginal.axes]
         true = np.bincount(np.ravel_multi_index(cells, fit.marginal.shape), None, fit.marginal.size)
-        inside += list(np.abs(true / stored.noisy_rows - fit.measured) <= fit.margin)
+        inside += list(np.abs(true / len(codes) - fit.measured) <= fit.margin)
     assert len(inside) > 300
     assert np.mean(inside) == pytest.approx(0.95, abs=0.035)
+
+
+def test_an_error_in_the_noisy_count_does_not_move_the_measured_shares(train):
+    stored = train(bits(5000), BITS, method="independent")._stored
+    for fit in measured_fits(replace(stored, noisy_rows=6000)):
+        assert fit.measured == pytest.approx([0.5, 0.5], abs=0.02)
 
 
 def test_a_long_column_is_cut_short_without_losing_its_rows():
