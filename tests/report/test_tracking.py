@@ -138,8 +138,9 @@ def test_nothing_of_the_machine_or_the_console_is_captured(tracked):
         "header", "run", "metric", "history", "summary", "artifact", "telemetry", "exit", "footer"
     }  # fmt: skip
     text = "".join(map(str, stored.records)).replace(str(tracked / "DATA"), "the staged copies")
-    for secret in ("clamped", "train.py", str(ROOT), str(tracked), socket.gethostname()):
+    for secret in ("clamped", "train.py", str(ROOT), str(tracked), f'"{socket.gethostname()}"'):
         assert secret not in text
+    assert stored.run.host == "dpgen"
     assert list((stored.path.parent / "files").iterdir()) == []
 
 
