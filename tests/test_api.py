@@ -37,3 +37,30 @@ def test_the_manuals_python_example_runs(tmp_path, monkeypatch):
     exec(example, names)
     assert len(names["more"]) == 500
     assert names["result"].advice["scored_on"] == "cross-validation"
+
+
+def test_a_run_with_no_folder_named_is_still_stored_and_each_apart(train, workdir):
+    assert dpgen.dry_run("data.csv", "schema.yaml", epsilon=1).rows == 300
+    assert not (workdir / "runs").exists()
+    paths = {train(out=None, method="independent").path for _ in range(3)}
+    assert len(paths) == 3
+    assert paths == {path.relative_to(workdir) for path in workdir.glob("runs/*")}
+    with pytest.raises(dpgen.InputError, match="required to resume"):
+        train(out=None, resume=True)
+
+
+def test_a_saved_run_opens_whole_and_holds_nothing_added_later(train, tmp_path):
+    run, copy = train(), tmp_path / "for" / "learners"
+    written = {path.relative_to(run.path) for path in run.path.rglob("*")}
+    (run.path / "notes.txt").write_text("a real row")
+    run.save(copy)
+    assert {path.relative_to(copy) for path in copy.rglob("*")} == written
+    assert dpgen.load(copy).sample(50, seed=1).equals(dpgen.sample(run, 50, seed=1))
+
+    for out, cause in [(copy, "never overwritten"), (run.path / "again", "inside the run")]:
+        with pytest.raises(dpgen.InputError, match=cause):
+            run.save(out)
+    (run.path / "synthetic.csv").write_text("a real row")
+    with pytest.raises(dpgen.InputError, match=r"synthetic\.csv.*has changed"):
+        run.save(tmp_path / "changed")
+    assert not (tmp_path / "changed").exists()

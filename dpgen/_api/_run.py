@@ -14,6 +14,7 @@ from dpgen._files import make_folder
 from dpgen._settings import Seed, Settings
 from dpgen._types import PathLike
 from dpgen.release._config import MAX_ROWS, Rows
+from dpgen.release._copying import copy_run
 from dpgen.release._folder import SYNTHETIC, read_run
 from dpgen.tables._dialect import Dialect
 from dpgen.tables._export import check_export, export
@@ -44,6 +45,16 @@ class Run:
         """The rows of synthetic.csv."""
         as_written = replace(self._stored.schema, missing=())
         return read_unclamped(self._stored.sound(SYNTHETIC), as_written, Dialect()).to_frame()
+
+    def sample(
+        self, rows: int | None = None, *, where: Where | None = None, seed: int | None = None
+    ) -> pd.DataFrame:
+        """Fresh rows, at no cost in privacy: `dpgen.sample` on this run."""
+        return sample(self, rows, where=where, seed=seed)
+
+    def save(self, out: PathLike) -> None:
+        """Copy the run to a new folder, which `load` opens. Files added since stay behind."""
+        copy_run(self.path, Path(out))
 
     @property
     def steps(self) -> tuple[int, ...]:

@@ -2,6 +2,8 @@
 
 import inspect
 import os
+from datetime import datetime
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +34,7 @@ def train(
     data: TableSource,
     schema: SchemaSource,
     *,
-    out: PathLike,
+    out: PathLike | None = None,
     epsilon: float | None = None,
     delta: float | None = None,
     method: str | None = None,
@@ -57,9 +59,11 @@ def train(
 
     The arguments are the flags of `dpgen train`. One left as None takes its value from `config`,
     or else its default; epsilon has none. Bad input raises InputError before anything is spent.
+    A budget is spent once, so a run is always stored: by default in runs/DATE-TIME.
     """
-    watch_and_train(_request(**locals()), progress)
-    return Run(out)
+    request = _request(**locals())
+    watch_and_train(request, progress)
+    return Run(request.out)
 
 
 def dry_run(data: TableSource, schema: SchemaSource, **options: Any) -> Plan:
@@ -73,7 +77,7 @@ def dry_run(data: TableSource, schema: SchemaSource, **options: Any) -> Plan:
 
 
 def _request(
-    data: TableSource, schema: SchemaSource, out: PathLike, public: TableSource | None, **rest: Any
+    data: TableSource, schema: SchemaSource, public: TableSource | None, **rest: Any
 ) -> Request:
     def given(kind: type[Settings]) -> dict[str, Any]:
         return {name: rest[name] for name in kind.model_fields if rest.get(name) is not None}
@@ -82,13 +86,22 @@ def _request(
     dialect = Dialect.from_options(given(Dialect))
     switches = _Switches.from_options(given(_Switches)).model_dump()
     ledger = TableLedger.from_options(given(TableLedger)) if given(TableLedger) else None
+    if rest["out"] is None and switches["resume"]:
+        raise OptionError("out", "is required to resume: name the stopped run's folder.")
+    out = _unused_folder() if rest["out"] is None else Path(rest["out"])
     loaded = load_schema(schema)
     if public is not None and _same(public, data):
         raise OptionError(
             "public", "is the private table. Its rows would be published as they are."
         )
     public_rows = None if public is None else read_undeclared(public, loaded, dialect, "public")
-    return Request(data, loaded, dialect, config, Path(out), public_rows, ledger=ledger, **switches)
+    return Request(data, loaded, dialect, config, out, public_rows, ledger=ledger, **switches)
+
+
+def _unused_folder() -> Path:
+    now = f"{datetime.now():%Y%m%d-%H%M%S}"
+    folders = (Path("runs", f"{now}-{nth}" if nth > 1 else now) for nth in count(1))
+    return next(folder for folder in folders if not folder.exists())
 
 
 def _same(public: TableSource, data: TableSource) -> bool:

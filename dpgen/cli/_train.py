@@ -1,7 +1,6 @@
 """`dpgen train`."""
 
 from argparse import ArgumentParser
-from datetime import datetime
 from typing import Any
 
 import dpgen
@@ -41,9 +40,7 @@ def declare(parser: ArgumentParser) -> None:
     _flags.quiet(parser)
 
 
-def run(data: Any, schema: Any, out: str | None, dry_run: bool, **options: Any) -> None:
-    if options["resume"] and out is None:
-        raise OptionError("out", "is required with --resume.")
+def run(data: Any, schema: Any, dry_run: bool, **options: Any) -> None:
     if data is None and schema is None:
         from dpgen.release import _example
         from dpgen.release._config import load_config
@@ -56,11 +53,10 @@ def run(data: Any, schema: Any, out: str | None, dry_run: bool, **options: Any) 
         raise OptionError("data", "is required with --schema.")
     elif schema is None:
         raise OptionError("schema", "is required with --data. `dpgen schema` drafts one.")
-    out = out or f"runs/{datetime.now():%Y%m%d-%H%M%S}"
     if dry_run:
-        print(dpgen.dry_run(data, schema, out=out, **options))
+        print(dpgen.dry_run(data, schema, **options))
         return
-    run = dpgen.train(data, schema, out=out, **options)
+    run = dpgen.train(data, schema, **options)
     privacy = run.privacy
     claim = privacy["private"] and f"epsilon {privacy['epsilon']:g}, delta {privacy['delta']:g}"
     print(f"Wrote {run.path / 'synthetic.csv'} ({claim or 'NOT PRIVATE'}).")
