@@ -61,7 +61,7 @@ def command(method: str, table: Path, epsilon: str, run: Path, peer: list[str]) 
     shares = dict(METHODS["boosted-gan"].shares)
     for stage in LEFT_OUT[method]:
         shares["marginals"], shares[stage] = shares["marginals"] + shares[stage], 0
-    run.with_suffix(".yaml").write_text(yaml.safe_dump({"budget": shares}))
+    run.with_suffix(".yaml").write_text(yaml.safe_dump({"budget": shares, "adapt_budget": True}))
     return [*train_command(table, epsilon, run), "--config", run.with_suffix(".yaml")]
 
 

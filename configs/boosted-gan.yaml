@@ -10,6 +10,9 @@ budget:  # shares, relative to each other
   marginals: 0.685 # choosing and measuring marginals
   rejection: 0.005 # a new discriminator against the final mixture
 
+# With these shares and few rows, the marginal rounds hand some of theirs to `columns` and `gan`.
+# adapt_budget: false
+
 gan:
   # steps: 1000  # by default it follows the budget and the noisy count
   batch_size: 512  # real rows expected, and fakes drawn, at each step

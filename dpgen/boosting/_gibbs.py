@@ -11,9 +11,6 @@ from dpgen.boosting._resampling import draw_codes
 from dpgen.queries._reweighting import Potential
 from dpgen.tables._marginal import CodedRows, Marginal
 
-# Below 1, so that a generator's misplaced confidence does not keep rows from moving.
-GENERATOR_POWER = 0.25
-
 
 def gibbs_sweep(pool: Pool, potentials: Sequence[Potential], rng: np.random.Generator) -> Pool:
     """Redraw each column in turn under p(x | latent)^power · exp(Σ θ), with the latent held."""
@@ -23,7 +20,7 @@ def gibbs_sweep(pool: Pool, potentials: Sequence[Potential], rng: np.random.Gene
         logs = pool.log_probabilities[column]
         # Flatten what the latent adds, but not how common each code is overall.
         overall = np.log(np.exp(logs[:2000]).mean(axis=0))
-        terms = [(GENERATOR_POWER * logs + (1 - GENERATOR_POWER) * overall, pool.latents)]
+        terms = [(pool.power * logs + (1 - pool.power) * overall, pool.latents)]
         for marginal, theta in energies:
             if any(axis.column == column for axis in marginal.axes):
                 terms.append(_conditional(marginal, theta, column, rows))

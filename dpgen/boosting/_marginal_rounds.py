@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -33,6 +34,9 @@ DISCOUNT = 0.5  # of AIM's expected noise, as the refit shrinks much of that noi
 COLLAPSED = 0.6  # the effective share of rows under which the pool is renewed
 PASSES = 2
 SETTLING_SWEEPS = 2
+# With a round a column, most links are the generator's to give. With three, its misplaced
+# confidence would only keep rows from moving.
+ROUNDS_A_COLUMN, GENERATOR_POWER = (1, 3), (1.0, 0.25)
 
 
 def default_rounds(columns: Columns, allowance: Allowance) -> int:
@@ -64,7 +68,8 @@ def marginal_rounds(
     candidates = candidate_sets(columns, noisy_rows / noise_per_cell, rng, workload)
     weights = _importance(candidates, columns.coding.schema, workload)
 
-    pool = pool.resampled(min(full_size, WORKING_ROWS), rng)
+    power = float(np.interp(rounds / len(pool.sizes), ROUNDS_A_COLUMN, GENERATOR_POWER))
+    pool = replace(pool.resampled(min(full_size, WORKING_ROWS), rng), power=power)
     rows = CodedRows(pool.codes)
     potentials = [
         Potential.of(measured, rows.counts(measured.marginal, pool.weights), noisy_rows)

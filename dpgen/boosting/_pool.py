@@ -23,6 +23,7 @@ class Pool:
     weights: Floats
     latents: Ints
     log_probabilities: list[Floats]  # for each column, log p(code | latent) at [latent, code]
+    power: float = 1.0  # on what a latent adds to those, when rows are renewed
 
     def __len__(self) -> int:
         return len(self.codes)

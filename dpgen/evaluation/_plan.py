@@ -10,6 +10,7 @@ from dpgen.release._config import Config
 from dpgen.release._domains import STAGE, warn_of_few_rows
 from dpgen.release._query_methods import most_codes
 from dpgen.release._request import Request, check_output, new_ledger, settled_config
+from dpgen.release._shares import adapted_shares
 from dpgen.release._spending import warn_of_weak_settings
 from dpgen.release._stages import pool_rows
 from dpgen.tables._read import read_private
@@ -64,6 +65,8 @@ def plan(request: Request) -> Plan:
     elif config.epsilon:
         ledger = new_ledger(config, schema)
         warn_of_weak_settings(max(rows, 1), len(schema.columns), ledger)
+        if config.adapt_budget:
+            shares = adapted_shares(shares, rows, len(schema.columns), ledger.rho)
         if schema.undeclared:
             warn_of_few_rows(schema, rows, ledger.rho * shares[STAGE] / sum(shares.values()))
     split = {stage: share / sum(shares.values()) for stage, share in shares.items()}

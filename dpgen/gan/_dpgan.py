@@ -56,16 +56,22 @@ class GAN(lightning.LightningModule):
         self.automatic_optimization = False
         self.generator, self.discriminator = generator, discriminator
         self.steps, self._batch_size, self._rng = steps, batch_size, rng
-        self.generator_rate = GENERATOR_RATE
+        self.generator_rate, self.link_decay = GENERATOR_RATE, 0.0
 
     def discriminator_backward(self, fakes: torch.Tensor) -> None:
         """Put a private gradient in the discriminator's `.grad`."""
         raise NotImplementedError
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        links = self.generator.output.weight
+        others = [weights for weights in self.generator.parameters() if weights is not links]
+        groups = [
+            {"params": [links], "weight_decay": self.link_decay / max(self.steps, STEPS[0])},
+            {"params": others, "weight_decay": 0},
+        ]
         return [
             discriminator_optimizer(self.discriminator, DISCRIMINATOR_RATE),
-            torch.optim.Adam(self.generator.parameters(), self.generator_rate, BETAS, fused=True),
+            torch.optim.AdamW(groups, self.generator_rate, BETAS, fused=True),
         ]
 
     def training_step(self, step: int) -> torch.Tensor:

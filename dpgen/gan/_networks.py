@@ -10,8 +10,10 @@ from torch import nn
 from dpgen._types import Floats
 from dpgen.privacy._one_pass import CentredNetwork
 from dpgen.tables._one_hot import block_starts
+from dpgen.tables._waves import Waves
 
 LEAST_PROBABILITY = 1e-30  # added before a logarithm, as a softmax can round to zero
+FIRST_LINKS = 0.2  # of the usual first weights, whose chance links a few steps would not undo
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Architecture:
     generator_width: int
     discriminator_width: int
     condition: int | None = None  # the column whose class a conditional GAN is given
+    ordered: tuple[int, ...] = ()  # for each column, how many of its codes are a number's bins
 
     def networks(self) -> tuple["Generator", "Discriminator"]:
         if self.condition is None:
@@ -47,6 +50,8 @@ class Generator(nn.Module):
         self.hidden = nn.Linear(self.latent, width)
         nn.init.normal_(self.hidden.weight, std=1.15 / self.latent**0.5)
         self.output = nn.Linear(width, sum(architecture.sizes))
+        self.output.weight.data *= FIRST_LINKS
+        self.waves = Waves(architecture.sizes, architecture.ordered)
         sizes = torch.tensor(architecture.sizes)
         firsts = torch.tensor(block_starts(architecture.sizes))
         self.register_buffer("firsts", firsts, persistent=False)
@@ -60,7 +65,8 @@ class Generator(nn.Module):
         # Tanh units average zero, so learning a link does not shift a column's own shares.
         units = sums.tanh()
         # Codes run down and rows across, as a softmax along a short last axis is slow.
-        logits = torch.addmm(self.output.bias[:, None], self.output.weight, units.T)
+        weights = self.waves.to_codes(self.output.weight.T).T
+        logits = torch.addmm(self.output.bias[:, None], weights, units.T)
         return torch.cat([block.softmax(dim=0) for block in logits.split(self.sizes)]).T
 
     def probabilities(self, rows: int, rng: torch.Generator) -> torch.Tensor:
@@ -95,7 +101,7 @@ class Discriminator(CentredNetwork):
     """Maps a one-hot row to the log odds that it is real."""
 
     def __init__(self, architecture: Architecture) -> None:
-        super().__init__(sum(architecture.sizes), architecture.discriminator_width)
+        super().__init__(architecture.sizes, architecture.ordered, architecture.discriminator_width)
 
 
 class ConditionalGenerator(Generator):
@@ -132,13 +138,18 @@ class AuxiliaryDiscriminator(Discriminator):
 
 
 def new_pair(
-    architecture: Architecture, shares: Sequence[Floats], rng: np.random.Generator
+    architecture: Architecture,
+    shares: Sequence[Floats],
+    rng: np.random.Generator,
+    smoothness: float = 1.0,
 ) -> tuple[Generator, Discriminator]:
     """A pair that starts at the noisy one-way shares, so that DP-SGD pays only for the links."""
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(int(rng.integers(2**63)))
         generator, discriminator = architecture.networks()
         discriminator.centre.copy_(torch.from_numpy(np.concatenate(shares)))
+        for network in (generator, discriminator):
+            network.waves.shape(shares, smoothness)
         generator.output.bias.copy_(discriminator.centre.log())
         if isinstance(generator, ConditionalGenerator):
             generator.shares.copy_(discriminator.centre[architecture.condition_block])

@@ -4,10 +4,13 @@ A linear layer's gradient for one row is the outer product of its input and its 
 so its norm is the product of theirs (Goodfellow 2015), and the clipped sum is one matrix product.
 """
 
+from collections.abc import Sequence
 from typing import TypeGuard
 
 import torch
 from torch import nn
+
+from dpgen.tables._waves import Waves
 
 NORM_MARGIN = 1e-6  # as in Opacus: it keeps a zero norm from dividing
 
@@ -17,21 +20,22 @@ class CentredNetwork(nn.Module):
 
     centre: torch.Tensor
 
-    def __init__(self, inputs: int, width: int) -> None:
+    def __init__(self, sizes: Sequence[int], ordered: Sequence[int], width: int) -> None:
         super().__init__()
-        self.register_buffer("centre", torch.zeros(inputs))
-        self.hidden, self.output = nn.Linear(inputs, width), nn.Linear(width, 1)
+        self.register_buffer("centre", torch.zeros(sum(sizes)))
+        self.waves = Waves(sizes, ordered)
+        self.hidden, self.output = nn.Linear(sum(sizes), width), nn.Linear(width, 1)
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         # |x| of a centred row responds to links between columns, not to shares already paid for.
-        return self.output(self.hidden(rows - self.centre).abs()).squeeze(1)
+        return self.output(self.hidden(self.waves.of_codes(rows - self.centre)).abs()).squeeze(1)
 
 
 def is_built_in(network: nn.Module) -> TypeGuard[CentredNetwork]:
     """Whether the network is a CentredNetwork with its forward pass and its layers unchanged."""
     return (
         type(network).forward is CentredNetwork.forward
-        and [type(layer) for layer in network.children()] == [nn.Linear, nn.Linear]
+        and [type(layer) for layer in network.children()] == [Waves, nn.Linear, nn.Linear]
         and [name for name, _ in network.named_parameters()]
         == ["hidden.weight", "hidden.bias", "output.weight", "output.bias"]
     )
@@ -46,7 +50,7 @@ def one_pass_sum(
     It reads the weights and calls no layer, so no hook on the network sees a row.
     """
     hidden, output = network.hidden, network.output
-    inputs = rows - network.centre
+    inputs = network.waves.of_codes(rows - network.centre)
     sums = torch.addmm(hidden.bias, inputs, hidden.weight.T)
     units = sums.abs()
     logits = torch.addmv(output.bias, units, output.weight[0])

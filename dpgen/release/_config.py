@@ -114,6 +114,7 @@ class Config(Settings):
     wandb: WandbMode = "off"
     tracking: TrackingConfig | None = None
     budget: BudgetConfig = BudgetConfig()
+    adapt_budget: bool | None = None
     gan: GanConfig = GanConfig()
     boosting: BoostingConfig = BoostingConfig()
     marginals: MarginalsConfig = MarginalsConfig()

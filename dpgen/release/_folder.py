@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,7 @@ from dpgen._settings import Settings, to_yaml
 from dpgen._version import VERSION
 from dpgen.gan._checkpoints import Checkpoint, checkpoint_path
 from dpgen.gan._networks import Architecture
+from dpgen.queries._private_bins import MOST_CELLS
 from dpgen.release import _measurements
 from dpgen.release._config import Config, Width
 from dpgen.release._mixture import Mixture
@@ -62,6 +63,7 @@ class _Networks(Settings):
     generator_width: Width
     discriminator_width: Width
     condition: int | None = None
+    ordered: tuple[Annotated[int, Field(ge=0, le=MOST_CELLS)], ...]
 
 
 class _Manifest(Settings):

@@ -59,6 +59,8 @@ def settled_config(request: Request) -> Config:
     if request.schema.undeclared:
         defaults[_domains.STAGE] = _domains.default_share(request.schema)
     given = config.budget.model_dump(exclude_none=True)
+    shares = {stage: given.get(stage, share) for stage, share in defaults.items()}
+    adapt = shares == defaults if config.adapt_budget is None else config.adapt_budget
     seed = secrets.randbits(32) if config.seed is None else config.seed
     workload = config.workload or (Workload() if config.method in WORKLOAD_METHODS else None)
     training = "pate" if config.method == "pategan" else config.gan.training
@@ -66,7 +68,8 @@ def settled_config(request: Request) -> Config:
         update={
             "seed": seed,
             "device": chosen_device(config.device),
-            "budget": BudgetConfig(**{s: given.get(s, share) for s, share in defaults.items()}),
+            "budget": BudgetConfig(**shares),
+            "adapt_budget": adapt and "marginals" in shares,
             "gan": config.gan.model_copy(update={"training": training}),
             "workload": workload and workload.listed(request.schema, seed),
         }

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +18,7 @@ from dpgen.release._folder import RunWriter
 from dpgen.release._methods import METHODS
 from dpgen.release._mixture import Mixture
 from dpgen.release._query_methods import check_sizes
+from dpgen.release._shares import adapted_shares
 from dpgen.release._stages import Budget, Stages
 from dpgen.tables._conforming import under
 from dpgen.tables._table import Table
@@ -36,6 +38,9 @@ def spend(
     noisy_rows = table.count(allowance)
     report(1, 1, noisy_rows=noisy_rows)
     warn_of_weak_settings(noisy_rows, len(table.schema.columns), budget.ledger)
+    if config.adapt_budget:
+        given = budget.shares, noisy_rows, len(table.schema.columns), budget.ledger.rho
+        budget = replace(budget, shares=adapted_shares(*given))
     if table.schema.undeclared:
         _pay_for_domains(table, noisy_rows, config, budget, folder)
         public = public and under(table.schema, public, "public")

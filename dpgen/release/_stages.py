@@ -19,6 +19,7 @@ from dpgen.gan._checkpoints import Checkpoint
 from dpgen.gan._dpgan import DPGAN, GAN, default_steps, fit
 from dpgen.gan._networks import Architecture, Discriminator, Generator, new_pair, torch_rng
 from dpgen.gan._pategan import PATE_STEPS, PATEGAN, default_teachers
+from dpgen.gan._prior import Prior
 from dpgen.gan._public_start import FINE_TUNING, fit_to_public_rows
 from dpgen.privacy._handle import PrivateCodes
 from dpgen.privacy._ledger import Allowance, Ledger
@@ -75,10 +76,17 @@ class Stages:
     @property
     def architecture(self) -> Architecture:
         gan = self.config.gan
-        sizes, schema = self.columns.coding.sizes, self.columns.coding.schema
+        coding = self.columns.coding
+        schema, sizes = coding.schema, coding.sizes
+        ordered = tuple(
+            size - column.nullable if name in coding.bins else 0
+            for (name, column), size in zip(schema.columns.items(), sizes, strict=True)
+        )
         condition = list(schema.columns).index(str(schema.target)) if gan.conditional else None
         widths = gan.generator_width, gan.discriminator_width
-        return Architecture(sizes, LATENT_SIZE, *widths, condition)
+        return Architecture(
+            sizes, LATENT_SIZE, *widths, condition, tuple(bins * (bins > 2) for bins in ordered)
+        )
 
     @property
     def pool_rows(self) -> int:
@@ -90,8 +98,10 @@ class Stages:
 
     def train_gan(self) -> list[Checkpoint]:
         allowance, report = self.budget.stage("gan")
-        pair = new_pair(self.architecture, self.columns.shares, self.rng)
+        prior = self._prior(allowance)
+        pair = self._new_pair(prior)
         gan = self._gan(*pair, allowance)
+        gan.link_decay = prior.decay
         if self.public is not None:
             fit_to_public_rows(gan.generator, self.public, self.rng)
             gan.generator_rate *= FINE_TUNING
@@ -107,6 +117,14 @@ class Stages:
         with plain_interrupts():
             fit(gan, self.device, keep, report)
         return checkpoints
+
+    def _prior(self, allowance: Allowance) -> Prior:
+        if self.public is not None:  # public rows are evidence that the budget does not count
+            return Prior()
+        return Prior.given(self.columns.noisy_rows, len(self.columns.shares), allowance)
+
+    def _new_pair(self, prior: Prior) -> tuple[Generator, Discriminator]:
+        return new_pair(self.architecture, self.columns.shares, self.rng, prior.smoothness)
 
     def _gan(self, generator: Generator, discriminator: Discriminator, allowance: Allowance) -> GAN:
         config, noisy_rows = self.config.gan, self.columns.noisy_rows
@@ -161,7 +179,7 @@ class Stages:
         plan = self.private.plan_steps(
             allowance, REJECTION_STEPS, self.config.gan.batch_size, self.columns.noisy_rows
         )
-        _, critic = new_pair(self.architecture, self.columns.shares, self.rng)
+        _, critic = self._new_pair(self._prior(allowance))
         train_against(pool, critic.to(self.device), self.private, plan, self.rng, report)
         # Refitting leaves the critic only what the marginals did not measure.
         return refitted(reject(pool, realness([critic], pool.codes, pool.sizes)[0]), potentials)

@@ -47,7 +47,9 @@ def built_in_pair(width=16, output=1.0):
     # The generator all but never draws the odd row.
     shares = [np.array([0.5, 0.5, 1e-12]), np.full(4, 0.25)]
     rng = np.random.default_rng(0)
-    generator, discriminator = new_pair(Architecture(SIZES, 2, 4, width), shares, rng)
+    generator, discriminator = new_pair(
+        Architecture(SIZES, 2, 4, width, ordered=(0, 4)), shares, rng
+    )
     with torch.no_grad():
         for weights in discriminator.output.parameters():
             weights *= output

@@ -33,11 +33,13 @@ def test_a_run_of_format_1_opens_whole():
     run = dpgen.load(STORED)
     assert run.privacy["epsilon"] == load_config(STORED / "config.yaml", {}).epsilon == 8
     assert len(run.synthetic) == 20
+    assert dpgen.verify(run)["passed"]
     rows = dpgen.sample(run, 5000, seed=0)
     assert rows["age"].mean() == pytest.approx(55, abs=1.5)
     assert np.mean(rows["packs"].isna() == (rows["smokes"] == "no")) > 0.95
+    assert not (rows["left"] < rows["admitted"]).any()
     generator, discriminator = run.checkpoint(run.steps[-1])
-    assert discriminator(generator(torch.zeros(1, 32))).item() == pytest.approx(-0.18787, abs=1e-4)
+    assert discriminator(generator(torch.zeros(1, 32))).item() == pytest.approx(-0.16123, abs=1e-4)
 
 
 def test_every_saved_pair_loads_and_differs_from_the_others(train):
