@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from dpgen.tables._one_hot import block_starts
 from dpgen.tables._waves import Waves
 
 LEAST_PROBABILITY = 1e-30  # added before a logarithm, as a softmax can round to zero
+LEAK = 0.2
 FIRST_LINKS = 0.2  # of the usual first weights, whose chance links a few steps would not undo
 
 
@@ -24,8 +26,11 @@ class Architecture:
     discriminator_width: int
     condition: int | None = None  # the column whose class a conditional GAN is given
     ordered: tuple[int, ...] = ()  # for each column, how many of its codes are a number's bins
+    further_layers: tuple[int, ...] = ()  # of the discriminator, after its first
 
     def networks(self) -> tuple["Generator", "Discriminator"]:
+        if self.further_layers:
+            return Generator(self), DeepDiscriminator(self)
         if self.condition is None:
             return Generator(self), Discriminator(self)
         return ConditionalGenerator(self), AuxiliaryDiscriminator(self)
@@ -102,6 +107,22 @@ class Discriminator(CentredNetwork):
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture.sizes, architecture.ordered, architecture.discriminator_width)
+
+
+class DeepDiscriminator(Discriminator):
+    """A user's own depth and widths. Opacus clips it, as one pass knows only the built-in one."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        widths = architecture.discriminator_width, *architecture.further_layers
+        self.further = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
+        self.output = nn.Linear(widths[-1], 1)
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        units = self.hidden(self.waves.of_codes(rows - self.centre)).abs()
+        for layer in self.further:
+            units = nn.functional.leaky_relu(layer(units), LEAK)
+        return self.output(units).squeeze(1)
 
 
 class ConditionalGenerator(Generator):

@@ -19,6 +19,7 @@ Rows = Annotated[int, Field(ge=1, le=MAX_ROWS)]
 Share = Annotated[float, Field(ge=LEAST_SHARE, le=1e3)]
 Width = Annotated[int, Field(ge=1, le=2048)]
 WandbMode: TypeAlias = Literal["off", "offline", "online"]
+Layers = Annotated[tuple[Width, ...], Field(max_length=8)]
 MethodName: TypeAlias = Literal[
     "boosted-gan",
     "dpgan",
@@ -70,6 +71,7 @@ class GanConfig(Settings):
     checkpoints: Annotated[int, Field(ge=1, le=1_000)] = 25
     generator_width: Width = 64
     discriminator_width: Width = 32
+    further_layers: Layers = ()
 
 
 class BoostingConfig(Settings):

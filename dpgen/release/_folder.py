@@ -29,7 +29,7 @@ from dpgen.gan._checkpoints import Checkpoint, checkpoint_path
 from dpgen.gan._networks import Architecture
 from dpgen.queries._private_bins import MOST_CELLS
 from dpgen.release import _measurements
-from dpgen.release._config import Config, Width
+from dpgen.release._config import Config, Layers, Width
 from dpgen.release._mixture import Mixture
 from dpgen.tables._coding import Bins, Coding
 from dpgen.tables._conditions import Condition
@@ -64,6 +64,7 @@ class _Networks(Settings):
     discriminator_width: Width
     condition: int | None = None
     ordered: tuple[Annotated[int, Field(ge=0, le=MOST_CELLS)], ...]
+    further_layers: Layers = ()
 
 
 class _Manifest(Settings):

@@ -117,6 +117,8 @@ def _refuse_changed(config: Config, options: list[str], cause: str) -> None:
 def _check_conditional(config: Config, schema: Schema) -> None:
     if not isinstance(schema.columns.get(schema.target or ""), Category):
         raise OptionError("config", "gan.conditional needs a schema whose 'target' is a category.")
+    if config.gan.further_layers:
+        raise OptionError("config", "gan.conditional does not go with gan.further_layers.")
     if config.gan.training == "pate":
         raise OptionError("config", "gan.conditional is for DP-SGD, and not for PATE.")
 

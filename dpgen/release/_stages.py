@@ -78,14 +78,18 @@ class Stages:
         gan = self.config.gan
         coding = self.columns.coding
         schema, sizes = coding.schema, coding.sizes
-        ordered = tuple(
-            size - column.nullable if name in coding.bins else 0
-            for (name, column), size in zip(schema.columns.items(), sizes, strict=True)
-        )
-        condition = list(schema.columns).index(str(schema.target)) if gan.conditional else None
-        widths = gan.generator_width, gan.discriminator_width
+        bins = [
+            len(coding.bins[name].starts) - 1 if name in coding.bins else 0
+            for name in schema.columns
+        ]
         return Architecture(
-            sizes, LATENT_SIZE, *widths, condition, tuple(bins * (bins > 2) for bins in ordered)
+            sizes,
+            LATENT_SIZE,
+            gan.generator_width,
+            gan.discriminator_width,
+            list(schema.columns).index(str(schema.target)) if gan.conditional else None,
+            tuple(count if count > 2 else 0 for count in bins),  # two bins have no order to learn
+            gan.further_layers,
         )
 
     @property

@@ -173,6 +173,15 @@ def test_the_sum_equals_clipping_row_by_row(pair):
     torch.testing.assert_close(summed(ROWS, network, plan(clip=clip)), expected)
 
 
+@pytest.mark.usefixtures("without_noise")
+def test_a_deeper_discriminator_is_clipped_row_by_row():
+    architecture = Architecture(SIZES, 2, 4, 8, ordered=(0, 4), further_layers=(5, 3))
+    shares = [np.full(size, 1 / size) for size in SIZES]
+    network = new_pair(architecture, shares, np.random.default_rng(0))[1]
+    expected = row_by_row(network).renorm(2, 0, 0.1).sum(0)
+    torch.testing.assert_close(summed(ROWS, network, plan(clip=0.1)), expected)
+
+
 @pytest.mark.parametrize("clip", [0.01, 0.7, 100])
 @pytest.mark.parametrize("output", [0.0, 1.0, 50.0])
 def test_one_pass_equals_opacus_ghost_clipping(clip, output):

@@ -40,6 +40,7 @@ def trained_and_scored():
 
 CASES = {method: training(method) for method in get_args(MethodName)} | {
     "conditional GAN": training("dpgan", {"conditional": True}),
+    "own discriminator": training("dpgan", {"further_layers": [4]}),
     "Opacus": training("dpgan", {"clipping": "opacus"}),
     "boosted PATE": training("pgb-drs", {"training": "pate", "teachers": 30}),
     "public start": training("dpgan", public=patients(10, seed=9)),

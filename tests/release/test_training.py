@@ -8,6 +8,7 @@ import torch
 import yaml
 
 import dpgen
+from dpgen.privacy import _discriminators
 from dpgen.privacy._handle import PrivateCodes
 from dpgen.privacy._table import PrivateTable
 from dpgen.release._config import load_config
@@ -191,3 +192,12 @@ def test_the_workload_draws_the_rounds_to_a_weaker_link(train):
 
     assert agreement() < 0.6
     assert agreement({"sets": [["d", "c"]]}) == pytest.approx(0.8, abs=0.04)
+
+
+def test_a_users_own_discriminator_is_clipped_by_opacus_and_stored(train, monkeypatch):
+    monkeypatch.setattr(_discriminators, "one_pass_sum", lambda *_: pytest.fail("one pass"))
+    run = train(config=QUICK | {"gan": QUICK["gan"] | {"further_layers": [6, 5]}})
+    first, last = (run.checkpoint(run.steps[at])[1] for at in (0, -1))
+    assert [layer.out_features for layer in last.further] == [6, 5]
+    assert not torch.equal(first.further[0].weight, last.further[0].weight)
+    assert recomputed_epsilon(run.privacy) <= 1
