@@ -8,13 +8,14 @@ from dpgen.tables._table import Table
 
 LEAVES, LEAST_LEAF_ROWS = 64, 20
 SHUFFLES = 8
-MOST_ROWS = 20_000  # of each table
+MOST_ROWS, MOST_CELLS = 20_000, 1_000_000  # of each table
 
 
 def pmse_ratio(synthetic: Table, real: Table) -> float:
     """The propensities' mean squared error, over its mean under shuffled labels. 1 is ideal."""
     rng = np.random.default_rng(0)
-    parts = [table.values[rng.permutation(len(table))[:MOST_ROWS]] for table in (synthetic, real)]
+    most = min(MOST_ROWS, MOST_CELLS // len(real.schema.columns))
+    parts = [table.values[rng.permutation(len(table))[:most]] for table in (synthetic, real)]
     rows = np.concatenate(parts)
     made = np.arange(len(rows)) < len(parts[0])
     by_chance = np.mean([_pmse(rows, rng.permutation(made)) for _ in range(SHUFFLES)])

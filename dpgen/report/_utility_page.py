@@ -1,5 +1,6 @@
 """The keeper's own page. It shows real rows' figures without noise, and is not private."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,6 +38,7 @@ def utility_page(found: Utility, tables: Tables, epsilon: float | None, reviewed
         column_charts=_column_charts(tables, _worst(columns, names, MOST_CHARTS), columns),
         pair_maps=_pair_maps(tables, _worst(columns, names, MOST_MAPPED_COLUMNS)),
         worst_pairs=pairs.nlargest(MOST_PAIRS, "error").to_dict("records"),
+        sampled_pairs=len(pairs) if len(pairs) < math.comb(len(names), 2) else None,
         small_share=SMALL_SHARE,
         bands=_bands(found.subgroups),
         groups=_worst_groups(found.subgroups),
