@@ -60,5 +60,7 @@ def run(data: Any, schema: Any, dry_run: bool, **options: Any) -> None:
     privacy = run.privacy
     claim = privacy["private"] and f"epsilon {privacy['epsilon']:g}, delta {privacy['delta']:g}"
     print(f"Wrote {run.path / 'synthetic.csv'} ({claim or 'NOT PRIVATE'}).")
+    if (page := run.path / "report.html").exists():
+        print(f"{page} describes it for whoever receives it.")
     if run._stored.holdout:
         print(f"The held-out rows are in {run.path.resolve()}.holdout. Keep that file private.")

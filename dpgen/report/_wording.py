@@ -9,7 +9,7 @@ INTERVAL_CAVEAT = (
     "often than 1 time in 20, and far more often at a small epsilon or from a small table."
 )
 SHAPES = {
-    "always_helps": "The curve always helps: it does not clearly rise again within the rows tried.",
+    "always_helps": "The curve falls, and does not clearly rise again within the rows tried.",
     "turns": "The curve turns: past its lowest point, more synthetic rows do harm.",
     "only_hurts": "The curve only hurts: it is lowest with no synthetic rows.",
 }

@@ -16,7 +16,10 @@ def test_a_dry_run_shows_the_plan_and_spends_and_writes_nothing(workdir, capsys,
     assert main(f"{FLAGS} {more}".split()) == 0
     assert set(workdir.rglob("*")) == before
     shown = capsys.readouterr().out
-    assert all(text in shown for text in ("240 rows", "gan         10.0%", "Expected time", "Expected memory"))
+    assert all(
+        text in shown
+        for text in ("240 rows", "gan         10.0%", "Expected time", "Expected memory")
+    )
 
 
 @pytest.mark.parametrize(
