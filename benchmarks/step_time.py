@@ -16,8 +16,9 @@ import torch
 from torch import nn
 
 from dpgen._types import Ints
-from dpgen.gan._dpgan import DISCRIMINATOR_RATE, discriminator_optimizer
+from dpgen.gan._dpgan import DISCRIMINATOR_RATE
 from dpgen.gan._networks import Architecture, Discriminator
+from dpgen.gan._optimizer import discriminator_optimizer
 from dpgen.privacy._curator import Curator
 from dpgen.privacy._handle import PrivateCodes
 from dpgen.privacy._ledger import Allowance, Ledger

@@ -6,8 +6,8 @@ import torch
 from dpgen._progress import Report
 from dpgen._types import Floats
 from dpgen.boosting._pool import Pool
-from dpgen.gan._dpgan import discriminator_optimizer
 from dpgen.gan._networks import Discriminator
+from dpgen.gan._optimizer import discriminator_optimizer
 from dpgen.privacy._discriminators import StepPlan
 from dpgen.privacy._handle import PrivateCodes
 from dpgen.tables._one_hot import device_of, one_hot

@@ -14,16 +14,14 @@ from torch import nn
 
 from dpgen._progress import Report
 from dpgen.gan._networks import LEAST_PROBABILITY, AuxiliaryDiscriminator, Discriminator, Generator
+from dpgen.gan._optimizer import BETAS, discriminator_optimizer
 from dpgen.privacy._discriminators import StepPlan
 from dpgen.privacy._handle import PrivateCodes
 from dpgen.privacy._ledger import Allowance
 
 GENERATOR_RATE = 3e-3
 DISCRIMINATOR_RATE = 2e-2
-# Decay forgets old noise, which would otherwise pile up in the weights.
-DISCRIMINATOR_DECAY = 0.5
 CLASS_WEIGHT = 0.1  # more drives the classes further apart than they are
-BETAS = (0.5, 0.99)
 STEPS_A_READING = 10  # reading the loss waits for the device
 SIGNAL_PER_STEP = 10  # rows for each sd of noise, were the whole budget spent on one count
 STEPS = (100, 2_000)
@@ -33,12 +31,6 @@ def default_steps(noisy_rows: int, allowance: Allowance) -> int:
     """More steps only split the same evidence more finely, so their number follows it."""
     signal = noisy_rows * math.sqrt(2 * allowance.rho)
     return int(np.clip(signal / SIGNAL_PER_STEP, *STEPS))
-
-
-def discriminator_optimizer(discriminator: nn.Module, rate: float) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(
-        discriminator.parameters(), rate, BETAS, weight_decay=DISCRIMINATOR_DECAY, fused=True
-    )
 
 
 class GAN(lightning.LightningModule):

@@ -1,7 +1,7 @@
 """The stages that methods are built from. Each spends its own share of the budget."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,21 +9,17 @@ import pandas as pd
 import torch
 
 from dpgen._progress import Progress, Report, Watcher
-from dpgen._signals import plain_interrupts
 from dpgen._types import Floats, Ints
 from dpgen.boosting._marginal_rounds import default_rounds, marginal_rounds, refitted
 from dpgen.boosting._pool import Pool
 from dpgen.boosting._post_gan import post_gan_boosting
 from dpgen.boosting._rejection import reject, train_against
 from dpgen.gan._checkpoints import Checkpoint
-from dpgen.gan._dpgan import DPGAN, GAN, default_steps, fit
 from dpgen.gan._networks import Architecture, Discriminator, Generator, new_pair, torch_rng
-from dpgen.gan._pategan import PATE_STEPS, PATEGAN, default_teachers
 from dpgen.gan._prior import Prior
 from dpgen.gan._public_start import FINE_TUNING, fit_to_public_rows
 from dpgen.privacy._handle import PrivateCodes
 from dpgen.privacy._ledger import Allowance, Ledger
-from dpgen.privacy._teachers import VotePlan
 from dpgen.queries._columns import Columns
 from dpgen.queries._reweighting import Potential
 from dpgen.release._config import MAX_ROWS, Config
@@ -31,8 +27,6 @@ from dpgen.tables._marginal import Marginal
 from dpgen.tables._one_hot import realness
 
 LATENT_SIZE = 32
-# Early generators are still close to independent columns, and would only dilute the pool.
-BURN_IN = 0.25
 REJECTION_STEPS = 50
 POOL_ROWS = (100_000, 500_000)
 
@@ -75,8 +69,7 @@ class Stages:
 
     @property
     def architecture(self) -> Architecture:
-        gan = self.config.gan
-        coding = self.columns.coding
+        gan, coding = self.config.gan, self.columns.coding
         schema, sizes = coding.schema, coding.sizes
         bins = [
             len(coding.bins[name].starts) - 1 if name in coding.bins else 0
@@ -101,26 +94,17 @@ class Stages:
         return Pool.of_mixture(blocks, self.pool_rows, self.rng)
 
     def train_gan(self) -> list[Checkpoint]:
+        from dpgen.release._gan_stage import checkpoints_of, planned_gan
+
         allowance, report = self.budget.stage("gan")
-        prior = self._prior(allowance)
-        pair = self._new_pair(prior)
-        gan = self._gan(*pair, allowance)
+        config, prior = self.config.gan, self._prior(allowance)
+        pair, rng = self._new_pair(prior), torch_rng(self.rng, self.device)
+        gan = planned_gan(config, pair, self.private, self.columns.noisy_rows, allowance, rng)
         gan.link_decay = prior.decay
         if self.public is not None:
             fit_to_public_rows(gan.generator, self.public, self.rng)
             gan.generator_rate *= FINE_TUNING
-        spaced = np.linspace(gan.steps, BURN_IN * gan.steps, self.config.gan.checkpoints)
-        kept_steps = set(spaced.round())
-        checkpoints = []
-
-        def keep(step: int) -> None:
-            if step in kept_steps:
-                checkpoints.append(Checkpoint.snapshot(step, *pair))
-                self.save(checkpoints[-1])
-
-        with plain_interrupts():
-            fit(gan, self.device, keep, report)
-        return checkpoints
+        return checkpoints_of(gan, config.checkpoints, self.device, self.save, report)
 
     def _prior(self, allowance: Allowance) -> Prior:
         if self.public is not None:  # public rows are evidence that the budget does not count
@@ -129,17 +113,6 @@ class Stages:
 
     def _new_pair(self, prior: Prior) -> tuple[Generator, Discriminator]:
         return new_pair(self.architecture, self.columns.shares, self.rng, prior.smoothness)
-
-    def _gan(self, generator: Generator, discriminator: Discriminator, allowance: Allowance) -> GAN:
-        config, noisy_rows = self.config.gan, self.columns.noisy_rows
-        given, rng = (generator, discriminator, self.private), torch_rng(self.rng, self.device)
-        if config.training == "pate":
-            teachers = config.teachers or default_teachers(noisy_rows, len(discriminator.centre))
-            votes = VotePlan(allowance, config.steps or PATE_STEPS, config.batch_size, teachers)
-            return PATEGAN(*given, votes, rng)
-        steps = config.steps or default_steps(noisy_rows, allowance)
-        plan = self.private.plan_steps(allowance, steps, config.batch_size, noisy_rows)
-        return DPGAN(*given, replace(plan, opacus=config.clipping == "opacus"), rng)
 
     def draw_pool(self, checkpoints: Sequence[Checkpoint], most_rows: int = MAX_ROWS) -> Pool:
         generators = [checkpoint.generator for checkpoint in checkpoints]

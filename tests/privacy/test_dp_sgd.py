@@ -203,8 +203,9 @@ def test_a_changed_copy_of_the_built_in_network_goes_to_opacus():
     assert not is_built_in(Doubled(Architecture(SIZES, 2, 4, 4)))
 
 
-def test_training_does_not_load_opacus():
-    code = "import sys, dpgen; dpgen.train; sys.exit('opacus' in sys.modules)"
+def test_slow_libraries_are_loaded_only_when_they_are_needed():
+    code = "import sys, dpgen; dpgen.train; assert 'lightning' not in sys.modules\n"
+    code += "import dpgen.release._gan_stage; assert 'opacus' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
 
 
