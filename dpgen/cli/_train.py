@@ -1,7 +1,6 @@
 """`dpgen train`."""
 
 from argparse import ArgumentParser
-from datetime import datetime
 from typing import Any
 
 import dpgen
@@ -17,7 +16,7 @@ METHODS = (
 
 def declare(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--data", metavar="CSV", help="the private table (default: the example, at epsilon 1)")
+    add("--data", metavar="TABLE", help="the private table (default: the example, at epsilon 1)")
     add("--schema", metavar="YAML", help="its columns, bounds and categories, taken as public")
     add("--epsilon", metavar="E", help="the privacy budget for the whole run")
     add("--out", metavar="RUN", help="a new folder (default: runs/DATE-TIME)")
@@ -25,7 +24,7 @@ def declare(parser: ArgumentParser) -> None:
     add("--config", metavar="YAML", help="further options; flags override it")
     add("--delta", metavar="D", help="default: 1e-5")
     add("--rows", metavar="N", help="rows to write (default: the noisy count)")
-    add("--public", metavar="CSV", help="rows that need no protection, for pmw-pub or a GAN")
+    add("--public", metavar="TABLE", help="rows that need no protection, for pmw-pub or a GAN")
     add("--holdout", metavar="SHARE", help="of the rows, to set aside for `evaluate score`")
     add("--seed", metavar="N", help="for weights and sampling; it never reaches the noise")
     add("--device", help="auto (default), cpu or cuda")
@@ -41,9 +40,7 @@ def declare(parser: ArgumentParser) -> None:
     _flags.quiet(parser)
 
 
-def run(data: Any, schema: Any, out: str | None, dry_run: bool, **options: Any) -> None:
-    if options["resume"] and out is None:
-        raise OptionError("out", "is required with --resume.")
+def run(data: Any, schema: Any, dry_run: bool, **options: Any) -> None:
     if data is None and schema is None:
         from dpgen.release import _example
         from dpgen.release._config import load_config
@@ -56,13 +53,14 @@ def run(data: Any, schema: Any, out: str | None, dry_run: bool, **options: Any) 
         raise OptionError("data", "is required with --schema.")
     elif schema is None:
         raise OptionError("schema", "is required with --data. `dpgen schema` drafts one.")
-    out = out or f"runs/{datetime.now():%Y%m%d-%H%M%S}"
     if dry_run:
-        print(dpgen.dry_run(data, schema, out=out, **options))
+        print(dpgen.dry_run(data, schema, **options))
         return
-    run = dpgen.train(data, schema, out=out, **options)
+    run = dpgen.train(data, schema, **options)
     privacy = run.privacy
     claim = privacy["private"] and f"epsilon {privacy['epsilon']:g}, delta {privacy['delta']:g}"
     print(f"Wrote {run.path / 'synthetic.csv'} ({claim or 'NOT PRIVATE'}).")
+    if (page := run.path / "report.html").exists():
+        print(f"{page} describes it for whoever receives it.")
     if run._stored.holdout:
         print(f"The held-out rows are in {run.path.resolve()}.holdout. Keep that file private.")

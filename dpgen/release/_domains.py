@@ -1,6 +1,7 @@
 """Bounds and categories that the schema leaves out, found from noisy counts alone."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Callable, Mapping
 from datetime import date
 from typing import Any
 
@@ -10,10 +11,14 @@ from dpgen._errors import InputError, quote
 from dpgen._progress import Report
 from dpgen._types import Floats
 from dpgen.privacy._ledger import Allowance
-from dpgen.privacy._table import PrivateTable
+from dpgen.privacy._mechanisms import Gaussian, ThresholdedGaussian
+from dpgen.privacy._table import LONE_VALUE_CHANCE, PrivateTable
+from dpgen.release._drawing import check_rules
 from dpgen.tables._columns import Category, Date, Number, fold, natural_order
 from dpgen.tables._dates import to_days
-from dpgen.tables._schema import MAX_CATEGORIES, Schema, load_schema
+from dpgen.tables._schema import Schema, load_schema
+
+log = logging.getLogger(__name__)
 
 STAGE = "domains"
 # Noise lifts an empty cell this far once in a million times. Beside a full cell, less will do.
@@ -32,42 +37,83 @@ def default_share(schema: Schema) -> float:
     return round(max(0.05, 0.25 * len(schema.undeclared) / len(schema.columns)), 3)
 
 
+def warn_of_few_rows(schema: Schema, rows: int, rho: float) -> None:
+    """`rho` is the stage's. Few columns have a fifth of their rows in one value or range."""
+    sd = Gaussian.costing(rho / len(schema.undeclared)).noise_multiplier
+    least = ThresholdedGaussian(sd, LONE_VALUE_CHANCE).threshold
+    if rows < 5 * least:
+        log.warning(
+            f"Paying for {', '.join(map(quote, schema.undeclared))} may find nothing and end the "
+            f"run: a value or a range shows only if about {least:,} of the {rows:,} rows share it. "
+            "Declare their bounds and values."
+        )
+
+
 def paid_schema(
-    table: PrivateTable, noisy_rows: int, allowance: Allowance, report: Report
+    table: PrivateTable,
+    noisy_rows: int,
+    check_sizes: Callable[[Schema], None],
+    allowance: Allowance,
+    report: Report,
 ) -> Schema:
     schema, entries = table.schema, table.schema.entries()
     each = allowance.part(1 / len(schema.undeclared))
-    categories = [c for c in schema.columns.values() if isinstance(c, Category)]
-    room = (MAX_CATEGORIES - sum(len(c.values) for c in categories)) // (schema.unlisted or 1)
+    common: dict[str, dict[str, float]] = {}
+    needed: dict[str, float] = {}  # all are named at once, as each new try costs privacy
     for done, (name, lacking) in enumerate(schema.undeclared.items()):
         report(done, len(schema.undeclared))
         column = schema.columns[name]
-        least: float
         if isinstance(column, Category):
-            common, least = table.common_values(name, each)
-            found = _listed(common, column, room)
+            common[name], threshold = table.common_values(name, each)
+            if not common[name]:
+                needed[name] = threshold
         else:
             edges = _round_edges(column)
             counts, sd = table.counts_between(name, edges, each)
-            found, least = _bounds(counts / sd, noisy_rows / sd, edges, column), FULL_SDS * sd
-        if not found:
-            what, keys = ("value", ["values"]) if "values" in lacking else ("range", lacking)
-            raise DeadEndError(
-                f"no {what} of {quote(name)} stood out from the noise, which takes about "
-                f"{least:,.0f} rows. Declare its {' and '.join(map(quote, keys))}, or leave it out."
-            )
-        entries["columns"][name] |= {key: found[key] for key in lacking}
+            if found := _bounds(counts / sd, noisy_rows / sd, edges, column):
+                entries["columns"][name] |= {key: found[key] for key in lacking}
+            else:
+                needed[name] = FULL_SDS * sd
     report(1, 1)
+    if needed:
+        raise DeadEndError(
+            f"no value or range of {', '.join(map(quote, needed))} stood out from the noise, which "
+            f"takes about {max(needed.values()):,.0f} rows. Declare 'values', or 'min' and 'max'; "
+            "or leave the column out."
+        )
     try:
-        return load_schema(entries)
+        check_rules(paid := _with_values(schema, entries, common, check_sizes))
     except InputError as error:
         raise DeadEndError(f"with what was found under privacy, {error}") from None
+    return paid
+
+
+def _with_values(
+    schema: Schema,
+    entries: dict[str, Any],
+    common: Mapping[str, Mapping[str, float]],
+    check_sizes: Callable[[Schema], None],
+) -> Schema:
+    """The budget is spent, so the rarest values give way where the method cannot hold them all."""
+    room = most = max(map(len, common.values()), default=0)
+    while True:
+        for name, counts in common.items():
+            column = schema.columns[name]
+            assert isinstance(column, Category)
+            entries["columns"][name] |= _listed(counts, column, room)
+        try:
+            check_sizes(paid := load_schema(entries))
+        except InputError:
+            if not (room := int(room * 0.8)):
+                raise
+        else:
+            if room < most:
+                log.warning(f"To fit the limits, a column keeps {room:,} paid value(s) at most.")
+            return paid
 
 
 def _listed(common: Mapping[str, float], column: Category, room: int) -> dict[str, Any]:
     """Of spellings that differ in case, the schema's or else the commonest. The order is fixed."""
-    if not common:
-        return {}
     spellings = {fold(value): value for value in column.values}
     for value in sorted(common, key=lambda value: (-common[value], value))[:room]:
         spellings.setdefault(fold(value), value)

@@ -2,22 +2,23 @@
 
 import logging
 import math
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 
-from dpgen._errors import InputError
 from dpgen.gan._networks import Architecture
 from dpgen.privacy._ledger import Ledger
 from dpgen.privacy._table import PrivateTable
 from dpgen.queries._columns import measure_columns
 from dpgen.release._config import MAX_ROWS, Config
-from dpgen.release._domains import STAGE, DeadEndError, paid_schema
-from dpgen.release._drawing import check_rules
+from dpgen.release._domains import STAGE, paid_schema
 from dpgen.release._folder import RunWriter
 from dpgen.release._methods import METHODS
 from dpgen.release._mixture import Mixture
 from dpgen.release._query_methods import check_sizes
+from dpgen.release._shares import adapted_shares
 from dpgen.release._stages import Budget, Stages
 from dpgen.tables._conforming import under
 from dpgen.tables._table import Table
@@ -37,6 +38,9 @@ def spend(
     noisy_rows = table.count(allowance)
     report(1, 1, noisy_rows=noisy_rows)
     warn_of_weak_settings(noisy_rows, len(table.schema.columns), budget.ledger)
+    if config.adapt_budget:
+        given = budget.shares, noisy_rows, len(table.schema.columns), budget.ledger.rho
+        budget = replace(budget, shares=adapted_shares(*given))
     if table.schema.undeclared:
         _pay_for_domains(table, noisy_rows, config, budget, folder)
         public = public and under(table.schema, public, "public")
@@ -59,13 +63,8 @@ def spend(
 def _pay_for_domains(
     table: PrivateTable, noisy_rows: int, config: Config, budget: Budget, folder: RunWriter
 ) -> None:
-    schema = paid_schema(table, noisy_rows, *budget.stage(STAGE))
+    schema = paid_schema(table, noisy_rows, partial(check_sizes, config), *budget.stage(STAGE))
     folder.write_schema(schema)
-    try:
-        check_sizes(config, schema)
-        check_rules(schema)
-    except InputError as error:
-        raise DeadEndError(f"with what was found under privacy, {error}") from None
     table.declare(schema)
 
 

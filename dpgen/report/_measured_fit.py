@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, zip_longest
 
 import numpy as np
 
 from dpgen._types import Floats
 from dpgen.release._folder import StoredRun
-from dpgen.tables._marginal import CodedRows, Marginal
+from dpgen.tables._marginal import CodedRows, Marginal, Measurement
+from dpgen.tables._schema import Category, Schema
 
 SDS_95 = 1.96
 MOST_DOUBT = 0.05  # on a pair that counts as well measured, as a share of the rows
@@ -18,7 +19,7 @@ MOST_DOUBT = 0.05  # on a pair that counts as well measured, as a share of the r
 
 @dataclass(frozen=True)
 class Fit:
-    """A measurement beside the mixture's answer to it, all as shares of the noisy count."""
+    """A measurement beside the mixture's answer to it, all as shares of the rows."""
 
     marginal: Marginal
     synthetic: Floats
@@ -59,30 +60,47 @@ def measured_fits(run: StoredRun) -> list[Fit]:
         return []
     rows = CodedRows(np.asfortranarray(run.mixture.codes))
     weights = run.mixture.weights / run.mixture.weights.sum()
+    measurements = run.measurements()
+    total = _total_rows(measurements, run)
     # A baseline without noise stores a nominal sd, which sets its defaults.
-    sd_scale = 0 if run.privacy["epsilon"] is None else 1 / run.noisy_rows
+    sd_scale = 0 if run.privacy["epsilon"] is None else 1 / total
     return [
-        Fit(
-            m.marginal, rows.counts(m.marginal, weights), m.counts / run.noisy_rows, m.sd * sd_scale
-        )
-        for m in run.measurements()
+        Fit(m.marginal, rows.counts(m.marginal, weights), m.counts / total, m.sd * sd_scale)
+        for m in measurements
     ]
 
 
-def pair_doubts(fits: Sequence[Fit]) -> dict[tuple[int, int], float]:
+def _total_rows(measurements: Sequence[Measurement], run: StoredRun) -> float:
+    """From the measurements' own totals, as the noisy count's error would outgrow an error bar.
+
+    A number's own counts are left out: they were smoothed to be positive, which adds rows.
+    """
+    smoothed = [not isinstance(column, Category) for column in run.schema.columns.values()]
+    plain = [m for m, skip in zip_longest(measurements, smoothed) if not skip]
+    if not plain:
+        return run.noisy_rows
+    precisions = [1 / (m.marginal.size * m.sd**2) for m in plain]
+    return max(np.average([m.counts.sum() for m in plain], weights=precisions), run.noisy_rows / 2)
+
+
+def pair_doubts(fits: Sequence[Fit], schema: Schema) -> dict[tuple[int, int], float]:
     """For each measured pair, both ways round: the noise or the gap on it, whichever is larger.
 
     A pair takes its best measurement. A parity is two counts, which do not give a pair's table.
+    A pair is no surer than a category's own counts: merged bins keep a trend, but merging a
+    thousand codes into five groups says little of any of them.
     """
+    one_way = zip(fits, schema.columns.values(), strict=False)
+    own = [fit.noise if isinstance(column, Category) else 0 for fit, column in one_way]
     doubts: dict[tuple[int, int], float] = {}
-    for fit in fits:
+    for fit in fits[len(own) :]:
         if fit.marginal.parity:
             continue
         shape = fit.marginal.shape
         errors = (fit.synthetic - fit.measured).reshape(shape)
         for one, other in combinations(np.flatnonzero(np.array(shape) > 1), 2):
             on_pair = errors.sum(axis=tuple(set(range(len(shape))) - {one, other}))
-            doubt = max(fit.noise_on(on_pair.size), np.abs(on_pair).sum() / 2)
             a, b = fit.columns[one], fit.columns[other]
+            doubt = max(fit.noise_on(on_pair.size), np.abs(on_pair).sum() / 2, own[a], own[b])
             doubts[a, b] = doubts[b, a] = min(doubt, doubts.get((a, b), math.inf))
     return doubts

@@ -7,6 +7,7 @@ where there is no reading, or more than one.
 import math
 import re
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from decimal import Decimal
 
 from dpgen._errors import quote, suggest
@@ -17,8 +18,8 @@ UNLISTED = -1  # in place of a position, in a category that has an `other`
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
 _GROUPED_NUMBER = {
-    ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:[, '\u2019]\d{3})+|(?:,\d\d)+,\d{3})(\.\d*)?"),
-    ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[. '\u2019]\d{3})+(,\d*)?"),
+    ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:[, ']\d{3})+|(?:,\d\d)+,\d{3})(\.\d*)?"),
+    ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[. ']\d{3})+(,\d*)?"),
 }
 
 
@@ -60,16 +61,26 @@ def _as_number(text: str) -> Decimal | None:
     return Decimal(text) if _PLAIN_NUMBER.fullmatch(text) else None
 
 
-def missing_numbers(missing: Iterable[str]) -> set[float]:
+def _missing_numbers(missing: Iterable[str]) -> set[float]:
     """Matched by value, as one blank makes pandas spell every other row's `-9` as `-9.0`."""
     return {float(number) for word in missing if (number := _as_number(fold(word))) is not None}
+
+
+def missing_values(column: Number, missing: Iterable[str]) -> list[float]:
+    """The numbers or days that stand for a missing value."""
+    if not isinstance(column, Date):
+        return sorted(_missing_numbers(missing))
+    days = []
+    for word in missing:
+        with suppress(CellError):
+            days.append(_read_date(word, column))
+    return days
 
 
 def cell_reader(
     column: Column, missing: Iterable[str], decimal: str | None, comma_separated: bool
 ) -> Callable[[str], float]:
     missing_words = {"", *map(fold, missing)}
-    missing_values = missing_numbers(missing_words)
 
     def read_missing() -> float:
         if not column.nullable:
@@ -78,15 +89,16 @@ def cell_reader(
 
     if isinstance(column, Category):
         return _category_reader(column, missing_words, read_missing)
+    taken = missing_values(column, missing_words)
 
     def read(text: str) -> float:
-        text = fold(text)
-        if text in missing_words:
+        if fold(text) in missing_words:
             return read_missing()
         if isinstance(column, Date):
-            return _read_date(text, column)
-        number = _read_number(text.replace("\N{MINUS SIGN}", "-"), column, decimal, comma_separated)
-        return read_missing() if number in missing_values else number
+            number = _read_date(text, column)
+        else:
+            number = _read_number(text, column, decimal, comma_separated)
+        return read_missing() if number in taken else number
 
     return read
 
@@ -97,7 +109,7 @@ def _category_reader(
     exact = {value: position for position, value in enumerate(column.values)}
     by_folded = _unambiguous(map(fold, column.values))
     by_number = _unambiguous(map(_as_number, column.values))
-    missing_values = missing_numbers(missing_words)
+    taken = _missing_numbers(missing_words)
     truths = TRUTHS if isinstance(column, Boolean) else {}
 
     def read(text: str) -> float:
@@ -114,7 +126,7 @@ def _category_reader(
             return truths[folded]
         if (number := _as_number(folded)) in by_number:
             return by_number[number]
-        if number is not None and float(number) in missing_values:
+        if number is not None and float(number) in taken:
             return read_missing()
         if column.other is not None:
             return UNLISTED
@@ -128,7 +140,7 @@ def _category_reader(
 def _read_number(text: str, column: Number, decimal: str | None, comma_separated: bool) -> float:
     if decimal is None and comma_separated and "," not in text:
         decimal = "."
-    readings = {_read_with_mark(text, mark) for mark in decimal or ".,"}
+    readings = {_read_with_mark(fold(text), mark) for mark in decimal or ".,"}
     numbers = sorted(n for n in readings if n is not None and math.isfinite(n))
     if not numbers:
         raise CellError(
@@ -150,7 +162,7 @@ def _read_number(text: str, column: Number, decimal: str | None, comma_separated
 
 
 def _read_date(text: str, column: Date) -> float:
-    found = readings(text, column.format)
+    found = readings(fold(text), column.format)
     days = sorted({day for r in found for day in in_centuries(r, column.min, column.max)})
     if len(days) == 1:
         return days[0]
@@ -161,7 +173,7 @@ def _read_date(text: str, column: Date) -> float:
         first, second = map(column.shown, days[:2])
         raise CellError(f"{quote(text)} could be {first} or {second}. {remedy}")
     remedy = "Correct it or the column's 'format', or list it under 'missing' in the schema."
-    if re.fullmatch(r"\d{5}([.,]\d+)?", text):
+    if re.fullmatch(r"\d{5}([.,]\d+)?", text.strip()):
         remedy = (
             "If it is a spreadsheet's count of days, format the column as dates and save again."
         )

@@ -47,7 +47,9 @@ def built_in_pair(width=16, output=1.0):
     # The generator all but never draws the odd row.
     shares = [np.array([0.5, 0.5, 1e-12]), np.full(4, 0.25)]
     rng = np.random.default_rng(0)
-    generator, discriminator = new_pair(Architecture(SIZES, 2, 4, width), shares, rng)
+    generator, discriminator = new_pair(
+        Architecture(SIZES, 2, 4, width, ordered=(0, 4)), shares, rng
+    )
     with torch.no_grad():
         for weights in discriminator.output.parameters():
             weights *= output
@@ -169,6 +171,15 @@ def test_the_sum_equals_clipping_row_by_row(pair):
     clip = gradients.norm(dim=1).median().item()
     expected = gradients.renorm(2, 0, clip).sum(0)
     torch.testing.assert_close(summed(ROWS, network, plan(clip=clip)), expected)
+
+
+@pytest.mark.usefixtures("without_noise")
+def test_a_deeper_discriminator_is_clipped_row_by_row():
+    architecture = Architecture(SIZES, 2, 4, 8, ordered=(0, 4), further_layers=(5, 3))
+    shares = [np.full(size, 1 / size) for size in SIZES]
+    network = new_pair(architecture, shares, np.random.default_rng(0))[1]
+    expected = row_by_row(network).renorm(2, 0, 0.1).sum(0)
+    torch.testing.assert_close(summed(ROWS, network, plan(clip=0.1)), expected)
 
 
 @pytest.mark.parametrize("clip", [0.01, 0.7, 100])

@@ -8,6 +8,7 @@ import torch
 import yaml
 
 import dpgen
+from dpgen.privacy import _discriminators
 from dpgen.privacy._handle import PrivateCodes
 from dpgen.privacy._table import PrivateTable
 from dpgen.release._config import load_config
@@ -117,6 +118,16 @@ def test_a_single_constant_column(train, column):
     assert np.mean(run.synthetic["x"].astype(int) == 3) > 0.95
 
 
+def test_a_column_of_mostly_zeros_is_written_in_whole_numbers_and_keeps_them(train):
+    rng = np.random.default_rng(0)
+    rows = patients(3000).assign(
+        age=np.where(rng.random(3000) < 0.85, 0, rng.integers(1, 110, 3000))
+    )
+    cells = pd.read_csv(train(rows).path / "synthetic.csv", dtype=str)["age"]
+    assert cells.isin(map(str, range(111))).all()
+    assert np.mean(cells == "0") == pytest.approx(0.85, abs=0.03)
+
+
 def test_weak_settings_get_warnings(train, caplog):
     train(method="independent")
     assert "swamp" not in caplog.text
@@ -181,3 +192,12 @@ def test_the_workload_draws_the_rounds_to_a_weaker_link(train):
 
     assert agreement() < 0.6
     assert agreement({"sets": [["d", "c"]]}) == pytest.approx(0.8, abs=0.04)
+
+
+def test_a_users_own_discriminator_is_clipped_by_opacus_and_stored(train, monkeypatch):
+    monkeypatch.setattr(_discriminators, "one_pass_sum", lambda *_: pytest.fail("one pass"))
+    run = train(config=QUICK | {"gan": QUICK["gan"] | {"further_layers": [6, 5]}})
+    first, last = (run.checkpoint(run.steps[at])[1] for at in (0, -1))
+    assert [layer.out_features for layer in last.further] == [6, 5]
+    assert not torch.equal(first.further[0].weight, last.further[0].weight)
+    assert recomputed_epsilon(run.privacy) <= 1

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from dpgen.report._charts import MOST_LINES, chart
 from dpgen.report._measured_fit import Fit, measured_fits, pair_doubts
 from dpgen.report._run_page import run_page
 from dpgen.tables._marginal import Axis, Marginal
+from dpgen.tables._schema import load_schema
 from tests.support import QUICK, SCHEMA, patients, words
 
 BITS = {"columns": {name: {"type": "category", "values": [0, 1]} for name in "abc"}}
@@ -95,22 +97,32 @@ def test_only_the_pair_that_was_counted_is_vouched_for(train):
     assert "not measured (2)" in page
 
 
+def doubts(*fits, own_sd=0.0, kind=None):
+    """Of four columns, whose own counts have this noise."""
+    schema = load_schema({"columns": dict.fromkeys("abcd", kind or BITS["columns"]["a"])})
+    half = np.full(2, 0.5)
+    one_way = [Fit(Marginal((Axis.whole(at, 2),)), half, half, own_sd) for at in range(4)]
+    return pair_doubts([*one_way, *fits], schema)
+
+
 def test_a_pair_is_doubted_for_its_noise_or_its_gap_and_takes_its_best_measurement():
     triple = Marginal(tuple(Axis.whole(column, 2) for column in (0, 1, 3)))
     even = np.full(8, 1 / 8)
     linked = even + np.repeat([1, -1, -1, 1], 2) / 16  # only the first two columns
-    misfit = pair_doubts([Fit(triple, even, linked, 0)])
-    assert (misfit[0, 1], misfit[0, 3], misfit[3, 1]) == (0.25, 0, 0)
+    misfit = Fit(triple, even, linked, 0)
+    assert [doubts(misfit)[pair] for pair in [(0, 1), (0, 3), (3, 1)]] == [0.25, 0, 0]
 
     noise = np.random.default_rng(0).normal(0, 0.01, (20_000, 4, 2)).sum(axis=2)
     noisy = Fit(triple, even, even, 0.01)
-    expected = np.abs(noise).sum(axis=1).mean() / 2
-    assert pair_doubts([noisy])[0, 3] == pytest.approx(expected, rel=0.02)
-    assert pair_doubts([noisy, Fit(triple, even, linked, 0)])[0, 1] == pair_doubts([noisy])[0, 1]
-    assert not pair_doubts([Fit(Marginal(triple.axes, parity=True), even[:2], even[:2], 0)])
+    assert doubts(noisy)[0, 3] == pytest.approx(np.abs(noise).sum(axis=1).mean() / 2, rel=0.02)
+    assert doubts(noisy, misfit)[0, 1] == doubts(noisy)[0, 1]
+    assert not doubts(Fit(Marginal(triple.axes, parity=True), even[:2], even[:2], 0))
+
+    assert doubts(misfit, own_sd=0.1)[0, 3] == pytest.approx(0.1 * (2 / np.pi) ** 0.5)
+    assert doubts(misfit, own_sd=0.1, kind={"type": "integer", "min": 0, "max": 1})[0, 3] == 0
 
 
-def test_the_error_bars_hold_the_real_counts_19_times_in_20(train):
+def test_the_error_bars_hold_the_real_shares_19_times_in_20(train):
     schema = {"columns": {name: {"type": "category", "values": [*range(12)]} for name in "abcd"}}
     codes = np.random.default_rng(0).integers(12, size=(20_000, 2))[:, [0, 0, 1, 1]]
     stored = train(pd.DataFrame(codes, columns=[*"abcd"]), schema)._stored
@@ -118,9 +130,15 @@ def test_the_error_bars_hold_the_real_counts_19_times_in_20(train):
     for fit in measured_fits(stored):
         cells = [axis.groups[codes[:, axis.column]] for axis in fit.marginal.axes]
         true = np.bincount(np.ravel_multi_index(cells, fit.marginal.shape), None, fit.marginal.size)
-        inside += list(np.abs(true / stored.noisy_rows - fit.measured) <= fit.margin)
+        inside += list(np.abs(true / len(codes) - fit.measured) <= fit.margin)
     assert len(inside) > 300
     assert np.mean(inside) == pytest.approx(0.95, abs=0.035)
+
+
+def test_an_error_in_the_noisy_count_does_not_move_the_measured_shares(train):
+    stored = train(bits(5000), BITS, method="independent")._stored
+    for fit in measured_fits(replace(stored, noisy_rows=6000)):
+        assert fit.measured == pytest.approx([0.5, 0.5], abs=0.02)
 
 
 def test_a_long_column_is_cut_short_without_losing_its_rows():

@@ -49,6 +49,7 @@ def test_a_date_is_read_in_any_spelling_with_one_meaning(cell, column):
         ("04/03/2021", DAYS, "could be 2021-03-04 or 2021-04-03. Give the column's format"),
         ("03/13/2021", DAY_FIRST, "is not a date like 31/12/2029"),
         ("2021-02-30", DAYS, "is not a date"),
+        ("0001-01-01", DAYS, "is not a date"),
         ("44259", DAYS, "spreadsheet's count of days"),
         ("4 Mar 21", DAYS | {"min": "1900-01-01"}, "Write the year in full"),
     ],
@@ -61,6 +62,11 @@ def test_a_date_with_no_meaning_or_two_is_refused(cell, column, message):
 def test_one_thirteenth_never_turns_the_other_dates():
     with pytest.raises(InputError, match="row 1, column 'x': '04/03/2021' could be"):
         read(["13/04/2021", "04/03/2021"], DAYS)
+
+
+def test_a_day_that_stands_for_missing_does_so_in_any_spelling():
+    cells = ["01/01/1900", "1900-01-01 00:00", "1 Jan 1900"]
+    assert np.isnan(read(cells, DAY_FIRST | {"nullable": True}, missing=["1900-01-01"])).all()
 
 
 def test_a_dates_bounds_may_be_quoted_or_not(tmp_path):
