@@ -6,8 +6,9 @@ import dpgen
 from tests.support import QUICK, SCHEMA, patients
 
 ROWS = 80
-# An outlier, a missing number, and a category that no other row has.
-ODD_ROW = "900,yes,,NA,no"
+# An outlier, a missing number, and a category that no other row has. Its stray space sends the
+# whole file to the slower of the two CSV parsers.
+ODD_ROW = "900, yes,,NA,no"
 ODD_ROWS = {
     # It comes first, in a spelling of its own for a common value.
     "paid for": "900,YES,,Lone,no",
