@@ -38,6 +38,8 @@ class Condition:
         name = column_named(name, columns)
         column = columns[name]
         read = cell_reader(column, missing, None, comma_separated=True)
+        # In `90..99`, 99 is a number even where a cell's 99 stands for a missing one.
+        end = cell_reader(column, (), None, comma_separated=True)
         spans = []
         for text in texts:
             low, dots, high = (part.strip() for part in text.partition(RANGE))
@@ -45,9 +47,7 @@ class Condition:
                 raise CellError(f"{quote(name)} is never missing.")
             try:
                 if dots and not isinstance(column, Category):
-                    spans.append(
-                        (read(low) if low else -math.inf, read(high) if high else math.inf)
-                    )
+                    spans.append((end(low) if low else -math.inf, end(high) if high else math.inf))
                 else:
                     spans.append((read(text),) * 2)
                 if isinstance(column, Category) and spans[-1][0] == UNLISTED:
@@ -56,8 +56,11 @@ class Condition:
                 if spans[-1][0] > spans[-1][1]:
                     raise CellError(f"the range {quote(text)} runs backwards.")
             except CellError as error:
-                raise CellError(f"column {quote(name)}: {error}") from None
-        present = tuple(span for span in spans if not np.isnan(span).any())
+                problem = str(error)
+                if not dots and not isinstance(column, Category) and "-" in text[1:]:
+                    problem += f" A range is LOW{RANGE}HIGH."
+                raise CellError(f"column {quote(name)}: {problem}") from None
+        present = tuple(span for span in spans if not math.isnan(span[0]))
         return cls(name, list(columns).index(name), present, len(present) < len(spans))
 
     def can_hold(self, least: Floats, greatest: Floats) -> Bools:

@@ -89,6 +89,7 @@ def test_the_command_writes_exactly_the_rows_asked_for(run, tmp_path, rows):
         (["wrad=North"], "Did you mean 'ward'?"),
         (["ward=Nort"], "Did you mean 'North'?"),
         (["age>=40"], "should be COLUMN=VALUE, or a range"),
+        (["age=40-60"], "A range is LOW..HIGH"),
         (["age="], "'age' is never missing"),
     ],
 )
@@ -98,3 +99,14 @@ def test_a_condition_that_cannot_be_met_leaves_no_file(run, tmp_path, capsys, wh
     said = capsys.readouterr().err
     assert "error: --where: " in said and message in said
     assert not list(tmp_path.iterdir())
+
+
+def test_a_range_may_end_at_a_number_that_stands_for_missing(train):
+    schema = {
+        "missing": [99],
+        "columns": {"x": {"type": "integer", "min": 0, "max": 110, "nullable": True}},
+        "rules": [{"never": {"x": "99.."}}],
+    }
+    run = train(pd.DataFrame({"x": np.arange(500) % 25 + 85}), schema, method="independent")
+    assert run.synthetic["x"].max() < 99
+    assert run.sample(50, where={"x": "90..99"})["x"].isin(range(90, 99)).all()
