@@ -75,8 +75,9 @@ def draft(given: TableSource, dialect: Dialect) -> Draft:
     persons = [cells.counts.tolist() for cells in ids if len(cells) > _guesses.FEW_VALUES]
     drafted = {}
     for name, cells in columns.items():
-        filled = cells.take(~cells.among(missing))
-        guess = guesses[name] or _guesses.truth(filled) or _guesses.text(filled, least, room)
+        absent = missing if guesses[name] else _missing_in_text(cells, missing, least)
+        filled = cells.take(~cells.among(absent))
+        guess = guesses[name] or _guesses.truth(filled) or _guesses.text(name, filled, least, room)
         if guess.kind == "category" and filled.counts.tolist() in persons:
             guess = Guess(None, ["it has one value for each id, as a name has"])
         needed = len((guess.entries or {}).get("values", ()))
@@ -106,6 +107,12 @@ def _unless_text(
     guess = _guesses.truth(values) or _guesses.day(values, least)
     guess = guess or _guesses.number(name, values, decimal, commas, least)
     return guess and replace(guess, missing=[*filled.take(usual).spellings, *guess.missing])
+
+
+def _missing_in_text(cells: Tally, missing: list[str], least: int) -> list[str]:
+    """`Negative` or `None` among one column's numbers is still a value of another's text."""
+    signs = {"", *MISSING_WORDS} - {"none"}
+    return [w for w in missing if w.lower() in signs or cells.take(cells.among([w])).rows < least]
 
 
 def _completed(name: str, guess: Guess, filled: Tally, lacking: int, least: int) -> Guess:

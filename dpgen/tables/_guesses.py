@@ -38,6 +38,13 @@ DATE_FORMATS = (
 # Words that mark an identifier in any table. No value shows that a number stands for a person.
 _ID_WORDS = {"id", "identifier", "uuid", "guid", "ssn", "mrn"}
 _PERSONAL_WORDS = {"name", "surname", "email", "phone", "telephone", "address"}
+# For a column of many texts. A person with many rows passes for a category by the counts alone.
+_PERSONAL_NAME = re.compile(r"^name\b|(id|name|patient|person|subject|participant|client)$")
+_LONG_CODE = r"(?i)(\d\D{0,2}){6}|^[0-9a-f-]{8,}$"
+_MONTH = r"^(\d{4}[-/.]\d\d|\d\d[-/.]\d{4})$"
+_UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+# An amount, a share, a time of day or a ratio.
+_MEASURE = r"^[-(]?(\p{Sc} ?[\d.,]+|[\d.,]+ ?[\p{Sc}%]|\d\d?(:\d\d)+|\d{1,3}/\d{1,3})\)?$"
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,7 @@ def identifier(name: str, cells: Tally) -> Guess | None:
         return _id("its name")
     if cells.share(r"^\S+@\S+\.\pL+$") > 0.5:
         return _id("its addresses")
-    if cells.share(rf"^\d{{{MAX_DIGITS},}}$") > 0.5:
+    if cells.share(rf"^\d{{{MAX_DIGITS},}}$") > 0.5 or cells.share(_UUID) > 0.5:
         return _id("its long numbers")
     even = len(cells) > FEW_VALUES and cells.counts[0] < 10 * cells.counts.mean()
     if even and cells.share(r"^\pL+[-_ #]?\d{3,}$") == 1:
@@ -149,7 +156,7 @@ def _serial(numbers: Floats, rows: int) -> bool:
     digits = {len(str(int(end))) for end in (numbers.min(), numbers.max())}
     if rows == len(numbers) and rows * (rows - 1) / (2 * span) > 4 and rows >= FEW_VALUES / 2:
         return True
-    return len(numbers) > max(rows / 2, FEW_VALUES) and len(digits) == 1 and min(digits) >= 8
+    return len(numbers) > FEW_VALUES and len(digits) == 1 and min(digits) >= 8
 
 
 def _rounded_outward(low: float, high: float, whole: bool) -> tuple[float, float]:
@@ -221,14 +228,22 @@ def truth(cells: Tally) -> Guess | None:
     return Guess({"type": "boolean", "values": [words[0], words[1]]})
 
 
-def text(cells: Tally, least: int, room: int) -> Guess:
+def text(name: str, cells: Tally, least: int, room: int) -> Guess:
     """`room` is how many values the schema can still hold."""
     length = np.average(pc.utf8_length(cells.texts).to_numpy(), weights=cells.counts)
     varied = len(cells) > cells.rows / 2 or cells.take(cells.counts == 1).rows > cells.rows / 3
-    if varied and len(cells) > least and cells.share(r"\s") < 0.5:
+    varied, many = varied and len(cells) > least, len(cells) > FEW_VALUES
+    if cells.share(_MEASURE) > 0.5:
+        if varied:
+            return Guess(None, ["its measures are not plain numbers. Save them as such"])
+    elif varied and cells.share(r"\s") < 0.5:
         return _id("its values, which hardly repeat")
-    if (varied and len(cells) > least) or (length > PROSE_LENGTH and len(cells) > FEW_VALUES):
+    elif varied or (many and length > PROSE_LENGTH):
         return Guess(None, ["it looks like free text or names"])
+    elif many and _PERSONAL_NAME.search(fold(name)):
+        return _id("its name")
+    elif many and cells.share(_LONG_CODE) - cells.share(_MONTH) > 0.5:
+        return _id("its long codes")
     values = [
         value
         for value, rows in cells.spellings.most_common(max(0, room - 1))

@@ -113,6 +113,42 @@ def test_ids_and_names_are_spotted_though_each_has_many_rows():
     assert columns["case"] == {"type": "id"} and "who" not in columns
 
 
+@pytest.mark.parametrize(
+    ("name", "spelling", "kind"),
+    [
+        ("x", "{big:012x}", "id"),
+        ("x", "{big:08x}-0a1b-4c2d-8e3f-00000000abcd", "id"),
+        ("x", "943 476 {small:04}", "id"),
+        ("x", "ABC-07-{small:04}", "id"),
+        ("x", "{small:07}", "id"),
+        ("x", "4{big:010}", "id"),
+        ("lastname", "Ash{letter}", "id"),
+        ("Name of patient", "Ash, {letter}", "id"),
+        ("Patient", "Ash, {letter}", "id"),
+        ("month", "19{small:02}-07", "category"),
+        ("code", "J{small}.9", "category"),
+    ],
+)
+def test_a_person_of_many_rows_is_no_category(name, spelling, kind):
+    persons = np.arange(1, 31).repeat(12).tolist()
+    cells = (spelling.format(small=p, big=p * 7654321, letter=chr(0x430 + p)) for p in persons)
+    assert drafted(cells, name)["type"] == kind
+
+
+@pytest.mark.parametrize("spelling", ["${0},{1:03}.50", "{0}.{1}%", "{0}:{1:02}", "1{0}/{1}"])
+def test_a_measure_that_is_no_plain_number_is_not_called_an_id(spelling, caplog):
+    assert drafted(spelling.format(*divmod(row, 20)) for row in range(ROWS)) is None
+    assert "not plain numbers" in caplog.text
+
+
+def test_a_word_among_one_columns_numbers_stays_a_value_of_another():
+    load = [*range(50), *range(50), *["Negative", "None", "NA"] * 5, *range(5)]
+    frame = pd.DataFrame({"load": load * 2, "x": ["Positive", "Negative", "None", "NA"] * 60})
+    columns = dpgen.draft_schema(frame)["columns"]
+    assert columns["load"]["type"] == "integer"
+    assert columns["x"]["values"] == ["Negative", "None", "Positive"] and columns["x"]["nullable"]
+
+
 def test_a_users_text_cannot_break_out_of_the_file(tmp_path):
     odd = ["a: b", "# c", "- d", "'e\"", "x" * 200 + " y" * 40, "\N{GRINNING FACE}", "no"]
     frame = pd.DataFrame({"a:\nconfirmed: true": odd * 3, "b\nconfirmed: true": ""})
