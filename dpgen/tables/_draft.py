@@ -11,6 +11,7 @@ from dpgen._settings import to_yaml
 from dpgen.tables import _guesses
 from dpgen.tables._dialect import Dialect
 from dpgen.tables._guesses import Guess
+from dpgen.tables._header import MISSING_WORDS
 from dpgen.tables._schema import MAX_CATEGORIES, MAX_COLUMNS
 from dpgen.tables._table import TableSource
 from dpgen.tables._tally import Tally, tallies
@@ -19,7 +20,6 @@ log = logging.getLogger(__name__)
 
 # A listed category has a twentieth of the rows, or 10 if that is fewer; and never under 3.
 RARE_SHARE, RARE_ROWS = 0.05, (3, 10)
-MISSING_WORDS = ("na", "n/a", "#n/a", "nan", "null", "none", "nat", "missing", "?", ".", "-", "--")
 
 PREFACE = """\
 # NOT PUBLIC: a draft, made from private rows with no noise. A run publishes its schema, and the

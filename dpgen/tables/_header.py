@@ -12,6 +12,7 @@ from dpgen.tables._source import MAX_FILE_COLUMNS
 
 SEPARATORS = ",;\t|"
 SEARCHED_LINES = 50
+MISSING_WORDS = ("na", "n/a", "#n/a", "nan", "null", "none", "nat", "missing", "?", ".", "-", "--")
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,26 @@ def likely_header(lines: Sequence[str]) -> Header:
         if alike and (width > 1, len(alike)) >= max(most, (separator != ",", 0)):
             filled = [sum(map(bool, map(str.strip, record.names))) for record in records]
             enough = max(filled[at] for at, r in enumerate(records) if len(r.names) == width) * 0.6
-            best = next(r for r, cells in zip(records, filled, strict=True) if cells >= enough)
-            most = width > 1, len(alike)
+            wide = [r for r, cells in zip(records, filled, strict=True) if cells >= enough]
+            best, most = _past_notes(wide), (width > 1, len(alike))
     return best
+
+
+def _past_notes(wide: Sequence[Header]) -> Header:
+    """Notes, or titles over groups of columns, may be nearly as wide as the table.
+
+    Where the first line has a gap, or an empty line follows, the header is the last line before
+    the first number, if it is all words. A row of data seldom is, and would be published.
+    """
+    start = next((at for at, line in enumerate(wide) if any(map(is_number, line.names))), 0)
+    if start < 2:
+        return wide[0]
+    first, last = wide[0], wide[start - 1]
+    set_apart = last.line - first.line >= start or not all(map(str.strip, first.names))
+    words = {fold(name) for name in last.names} - {"", *MISSING_WORDS}
+    return last if set_apart and len(words) == len(last.names) else first
+
+
+def is_number(text: str) -> bool:
+    """Or a date, or a time."""
+    return not text.strip("0123456789+-.,/: ") and any(map(str.isdigit, text))

@@ -1,7 +1,7 @@
 """What a draft knows of a table: each column's distinct texts, and how many rows hold each."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -15,7 +15,7 @@ from dpgen._errors import InputError, quote
 from dpgen._types import Bools, Ints
 from dpgen.tables._columns import fold, tidy
 from dpgen.tables._dialect import Dialect
-from dpgen.tables._header import likely_header, locate_columns
+from dpgen.tables._header import is_number, likely_header, locate_columns
 from dpgen.tables._read import open_source
 from dpgen.tables._source import Source, check_size
 from dpgen.tables._table import TableSource
@@ -73,8 +73,6 @@ def tallies(given: TableSource, dialect: Dialect) -> tuple[dict[str, Tally], Sou
         names = [tidy(name) for name in source.names if name.strip()]
         if not names:
             raise InputError(f"{source.origin} has no header.")
-        if source.row_word == "line":
-            _check_header(names, source.origin)
         parts, rows = [], 0
         for chunk in source.chunks(locate_columns(source.names, names, source.origin)):
             parts.append(chunk.columns)
@@ -82,17 +80,27 @@ def tallies(given: TableSource, dialect: Dialect) -> tuple[dict[str, Tally], Sou
             check_size(source.origin, rows, len(names))
     if not rows:
         raise InputError(f"{source.origin} has no rows.")
-    return dict(zip(names, map(Tally.of, zip(*parts, strict=True)), strict=True)), source
+    columns = dict(zip(names, map(Tally.of, zip(*parts, strict=True)), strict=True))
+    if source.row_word == "line":
+        _check_header(columns, source.origin)
+    return columns, source
 
 
-def _check_header(names: Sequence[str], origin: str) -> None:
+def _check_header(columns: Mapping[str, Tally], origin: str) -> None:
     """A first row that is taken for the header would be published. Years in order may be one."""
-    numbers = [name for name in names if not name.strip("0123456789+-.,/: ") and name.strip("+-.")]
+    numbers = list(filter(is_number, columns))
     rising = all(map(str.isdecimal, numbers)) and all(
         0 < int(second[:9]) - int(first[:9]) <= 10 for first, second in pairwise(numbers)
     )
-    if numbers and not (rising and len(numbers) > 1):
+    suspects = [] if rising and len(numbers) > 1 else numbers
+    # A ticked box may hold its column's name, but then the column has no other value.
+    values = [
+        name
+        for name, cells in columns.items()
+        if cells.among([name]).any() and not cells.among([name, ""]).all()
+    ]
+    if suspects := suspects or (values if len(values) > max(1, len(columns) / 2) else []):
         raise InputError(
-            f"{origin} seems to have no header, as {quote(numbers[0])} would be a column's name. "
-            "Put a line of names, in words, above the rows."
+            f"{origin} seems to have no header, as {quote(suspects[0])} would be a column's name. "
+            "Put a line of names, in words, above the rows and nowhere else."
         )

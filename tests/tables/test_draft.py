@@ -162,6 +162,8 @@ FORMS = {
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "tabs, a mark and CRLF": "\ufeff" + CLEAN.replace(",", "\t").replace("\n", "\r\n"),
     "a title": "Visits, by ward\nExported:,today,,,,,\n\n" + CLEAN,
+    "wide notes": "Run by:,Records,Ward:,North,Site:,Main,Final\n\n" + CLEAN,
+    "titles over groups": "Who,,Stay,Until,Habits,,Drugs\n" + CLEAN,
     "empty rows and spaces": CLEAN.replace("\n", "\n,,,,,,\n").replace(",", " , "),
     "an index": pd.read_csv(io.StringIO(CLEAN)).to_csv(),
 }
@@ -182,6 +184,7 @@ def test_a_file_as_it_is_saved_gives_the_clean_files_draft(workdir, form):
         ("a,b\n", "has no rows"),
         ("a,A\n1,2\n", "more than one column"),
         (CLEAN.partition("\n")[2], "seems to have no header"),
+        ("Ash,f,North\n" + "Fry,m,North\nCole,f,South\n" * 5, "seems to have no header"),
         ("a,b\n1,2\n1,2\n1,2,3\n", "line 4: 3 cell(s)"),
         ("id\n1\n", "no column of numbers, dates or common categories"),
     ],
@@ -198,3 +201,8 @@ def test_a_draft_overwrites_nothing_and_stays_out_of_a_run(workdir):
         dpgen.draft_schema("data.csv", out="schema.yaml")
     with pytest.raises(dpgen.InputError, match="may be published"):
         dpgen.draft_schema("data.csv", out=shutil.copytree(STORED, "run") + "/draft.yaml")
+
+
+def test_a_first_row_with_no_number_is_not_taken_for_the_header(workdir):
+    (workdir / "t.csv").write_text("ward,age\n\nNorth,NA\n" + "South,41\n" * 9)
+    assert list(dpgen.draft_schema("t.csv")["columns"]) == ["ward", "age"]
