@@ -13,7 +13,8 @@ _MONTH_NUMBERS = {"sept": 9} | {
     word: number for number, name in enumerate(_MONTHS.split(), 1) for word in (name, name[:3])
 }
 _TIME = re.compile(
-    r"(t|,? | at )\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]\.?m\.?)? ?(z|utc|gmt|[+-]\d\d(:?\d\d)?)?$"
+    r"(t|,? | at |(?<=\d{4}):)\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]\.?m\.?)?"
+    r" ?(z|utc|gmt|[+-]\d\d(:?\d\d)?)?$"
 )
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
 _ORDINAL = re.compile(r"(?<=\d)(st|nd|rd|th)\b( of)?")

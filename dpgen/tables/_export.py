@@ -20,7 +20,10 @@ from dpgen.tables._typed import PARQUET_SUFFIXES
 
 MAX_SHEET_ROWS = 2**20 - 1
 FIRST_SHEET_DATE = date(1900, 3, 1)  # spreadsheets disagree on earlier days, or have none
-MISLEADING_SUFFIXES = (".xls", ".xlsm", ".ods", ".tsv", ".json", ".gz", ".zip")
+MISLEADING_SUFFIXES = (
+    *(".xls", ".xlsm", ".ods", ".tsv", ".json", ".jsonl", ".gz", ".zip"),
+    *(".feather", ".arrow", ".pkl", ".dta", ".sav", ".sas7bdat", ".rds"),
+)
 
 
 def check_export(path: Path, rows: int) -> None:

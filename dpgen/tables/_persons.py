@@ -1,4 +1,4 @@
-"""Which rows share an id. Case and stray spaces do not count, and 7.0 is 7."""
+"""Which rows share an id. Case and stray spaces do not count, and 007 and 7.0 are 7."""
 
 import logging
 from collections.abc import Mapping
@@ -46,4 +46,4 @@ def _numbered(texts: list[pa.Array], schema: Schema) -> Ints:
 def _folded(ids: pa.Array) -> pa.Array:
     ids = pc.utf8_trim_whitespace(pc.utf8_lower(pc.utf8_normalize(ids, "NFKC")))
     ids = pc.replace_substring_regex(ids, r"\s+", " ")
-    return pc.replace_substring_regex(ids, r"^(-?\d+)[.,]0{1,2}$", r"\1")
+    return pc.replace_substring_regex(ids, r"^(-?)0*(\d+)([.,]0{1,2})?$", r"\1\2")

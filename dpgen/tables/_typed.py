@@ -4,6 +4,7 @@ A cell's text follows its value and not its column's type, which depends on the 
 blank makes pandas hold every other row's 7 as 7.0.
 """
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
@@ -28,6 +29,7 @@ from dpgen.tables._source import (
 )
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
+_UNNAMED_INDEX = re.compile(r"^__index_level_\d+__$")
 
 
 def frame_source(frame: pd.DataFrame, origin: str, numeric: Collection[str], mark: str) -> Source:
@@ -58,7 +60,8 @@ def open_parquet(path: Path, numeric: Collection[str], mark: str) -> Iterator[So
             paths = [metadata.schema.column(at).path for at in range(metadata.num_columns)]
             # As dictionaries, so that one long text in many rows is held once.
             file = pq.ParquetFile(handle, metadata=metadata, read_dictionary=paths)
-            names = file.schema_arrow.names
+            # pandas stores an index with no name as a column. It has none in a CSV file either.
+            names = [_UNNAMED_INDEX.sub("", name) for name in file.schema_arrow.names]
 
             def chunks(positions: Sequence[int]) -> Iterator[Chunk]:
                 check_size(origin, metadata.num_rows, len(positions))
@@ -79,6 +82,8 @@ def _texts(
 ) -> pa.Array:
     where, is_numeric = f"{origin}, column {quote(name)}", fold(name) in numeric
     mark = mark if is_numeric else "."
+    if isinstance(cells, pa.ExtensionArray):  # such as pandas's periods and intervals
+        cells = cells.to_pandas()
     if isinstance(cells, pd.Series):
         if cells.dtype.kind in "iufbM" or isinstance(cells.dtype, pd.StringDtype):
             with suppress(UnicodeError, TypeError, pa.ArrowException):

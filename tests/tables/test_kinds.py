@@ -99,6 +99,24 @@ def test_a_repeated_id_warns_that_the_guarantee_is_for_a_row(caplog):
     assert "in up to 3 rows. The guarantee is for a row and not a person" in caplog.text
 
 
+def test_an_id_that_has_lost_its_zeros_is_the_same_person():
+    frame = visits(5).assign(patient=["007", "7", "70", "0", "00"])
+    _, persons = read_private(frame, load_schema(VISITS | {"unit": "patient"}), Dialect())
+    assert persons.tolist() == [0, 0, 1, 2, 2]
+
+
+def test_a_time_may_follow_its_date_after_a_colon():
+    assert read(["04MAR2021:13:05:00"], DAYS) == [to_days(date(2021, 3, 4))]
+
+
+def test_parquet_from_pandas_reads_like_its_frame(tmp_path):
+    days = pd.period_range("2020-01-01", periods=40)
+    frame = pd.DataFrame({"day": days, "month": days.asfreq("M")}, index=np.arange(40) ** 2)
+    frame["band"] = pd.arrays.IntervalArray.from_tuples([(0, 40), (40, 90)] * 20)
+    frame.to_parquet(tmp_path / "t.parquet")
+    assert dpgen.draft_schema(tmp_path / "t.parquet") == dpgen.draft_schema(frame)
+
+
 def test_a_row_of_no_person_is_refused_under_a_unit():
     schema = load_schema(VISITS | {"unit": "patient"})
     with pytest.raises(InputError, match="have no 'patient', and the first is row 2"):
