@@ -224,6 +224,7 @@ def read_run(path: Path) -> StoredRun:
 def _stored_run(path: Path, manifest: Mapping[str, Any]) -> StoredRun:
     stored = _Manifest.parse(manifest, f"{path / MANIFEST} is damaged")
     privacy, hashes = read_privacy(path), stored.sha256
+    check_sha256(path / PRIVACY, hashes.get(PRIVACY))
     schema = load_schema(check_sha256(path / SCHEMA, hashes.get(SCHEMA)))
     schema.require_declared()
     mixture = None

@@ -103,6 +103,13 @@ def test_a_truncated_file_is_named(copied, name):
         dpgen.load(copied)
 
 
+def test_an_edited_claim_is_not_passed_on(copied):
+    claim = dpgen.load(copied).privacy
+    (copied / "privacy.json").write_text(json.dumps(claim | {"epsilon": 0.01}))
+    with pytest.raises(dpgen.InputError, match=r"privacy\.json is missing or damaged: it has"):
+        dpgen.load(copied)
+
+
 @pytest.mark.parametrize("key", ["codes", "weights", "bins.0.edges", "bins.0.starts"])
 def test_a_mixture_that_does_not_fit_its_schema_is_refused(copied, key):
     rewrite_manifest(copied, sha256={})
