@@ -1,5 +1,6 @@
 """Frozen, self-validating settings read from YAML, with errors that name the entry at fault."""
 
+import os
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -84,6 +85,15 @@ class _TextLoader(yaml.CBaseLoader):
                 )
             seen.add(key.value)
         return entries
+
+
+def read_entries(source: object, option: str) -> tuple[Any, str]:
+    """What a dict or a YAML file holds, and its name in messages."""
+    if isinstance(source, Mapping):
+        return source, option
+    if not isinstance(source, str | os.PathLike):
+        raise OptionError(option, f"should be a dict or a path, not {type(source).__name__}.")
+    return read_yaml(Path(source)), str(source)
 
 
 def read_yaml(path: Path) -> Any:

@@ -1,13 +1,12 @@
 """A run's options. All are public: they are stored with the run and may be sent to W&B."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, Field, model_validator
 
 from dpgen._device import DeviceName, without_device_counts
-from dpgen._settings import Seed, Settings, read_yaml
+from dpgen._settings import Seed, Settings, read_entries
 from dpgen._types import PathLike
 from dpgen.queries._stated_workload import Workload
 
@@ -143,9 +142,7 @@ ConfigSource: TypeAlias = PathLike | Mapping[str, Any]
 
 def load_config(source: ConfigSource | None, options: Mapping[str, Any]) -> Config:
     """A config file's entries, under the options that were given directly."""
-    if source is None or isinstance(source, Mapping):
-        base = Config.parse(source or {}, "config")
-    else:
-        base = Config.parse(read_yaml(Path(source)) or {}, str(source))
+    entries, origin = read_entries({} if source is None else source, "config")
+    base = Config.parse(entries or {}, origin)
     given = {name: value for name, value in options.items() if value is not None}
     return Config.from_options(base.model_dump() | given)

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self, TypeAlias
@@ -30,6 +30,8 @@ _PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"
 def _as_text(value: object) -> object:
     if isinstance(value, str) and "\r" in value:
         raise ValueError("a carriage return would split a row. Write a space: it matches one.")
+    if isinstance(value, float | np.floating) and np.isnan(value):
+        return ""
     return str(value) if isinstance(value, int | float | np.number | np.bool_ | date) else value
 
 
@@ -59,6 +61,12 @@ class Category(Settings):
     values: tuple[Text, ...]
     other: Text | None = None  # the value that every unlisted one is read as
     nullable: bool = False
+
+    @pydantic.field_validator("values", mode="before")
+    @classmethod
+    def _in_order(cls, values: object) -> object:
+        """A set's own order changes with the process, and a run could then not be resumed."""
+        return sorted(values, key=str) if isinstance(values, Set) else values
 
     @pydantic.field_validator("values")
     @classmethod
@@ -115,6 +123,10 @@ class Number(Settings):
         if self.first_tick > self.last_tick:
             raise ValueError(f"no number with {self.places} decimals lies between min and max.")
         return self
+
+    @pydantic.field_serializer("min", "max")
+    def _written(self, bound: float) -> Any:
+        return int(bound) if bound.is_integer() else bound
 
     @property
     def _magnitude(self) -> float:
@@ -177,8 +189,8 @@ class Date(Number):
         return entries | days
 
     @pydantic.field_serializer("min", "max")
-    def _as_iso(self, days: float) -> str:
-        return self.shown(days)
+    def _written(self, bound: float) -> Any:
+        return self.shown(bound)
 
     def spelt(self, numbers: Iterable[float]) -> list[str]:
         return [to_date(days).strftime(self.format) for days in numbers]

@@ -2,13 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import Field
 
 from dpgen._errors import InputError, quote, suggest
-from dpgen._settings import Settings, read_yaml
+from dpgen._settings import Settings, read_entries
 from dpgen._types import PathLike
 from dpgen.tables._cells import CellError
 from dpgen.tables._columns import (
@@ -143,8 +142,7 @@ SchemaSource: TypeAlias = PathLike | Mapping[str, Any]
 
 
 def load_schema(source: SchemaSource) -> Schema:
-    origin = "schema" if isinstance(source, Mapping) else str(source)
-    entries = source if isinstance(source, Mapping) else read_yaml(Path(source))
+    entries, origin = read_entries(source, "schema")
     file = _SchemaFile.parse(entries, origin)
     if not 1 <= len(file.columns) <= MAX_COLUMNS:
         raise InputError(f"{origin}: has {len(file.columns):,} columns; give 1 to {MAX_COLUMNS}.")

@@ -75,3 +75,20 @@ def test_the_manuals_schema_loads(load):
     schema = load(example)
     assert (schema.unit, list(schema.undeclared), len(schema.checks())) == ("patient", ["ward"], 2)
     assert load(to_yaml(schema.entries()).decode()) == schema
+
+
+def test_whole_bounds_are_written_without_a_point():
+    column = {"type": "float", "min": 20, "max": 30.5}
+    assert str(load_schema({"columns": {"x": column}}).entries()["columns"]["x"]) == str(column)
+
+
+def test_what_python_gives_for_a_schema_is_put_in_order_or_refused():
+    def values(given):
+        schema = load_schema({"columns": {"x": {"type": "category", "values": given}}})
+        return schema.columns["x"].values
+
+    assert values(set("hgfedcba")) == tuple("abcdefgh")
+    with pytest.raises(InputError, match="nullable: true"):
+        values(["a", float("nan")])
+    with pytest.raises(InputError, match="schema: should be a dict or a path, not NoneType"):
+        load_schema(None)

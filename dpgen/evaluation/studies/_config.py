@@ -1,14 +1,13 @@
 """The kinds of study, as their config files give them."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import Field, field_validator, model_validator
 
 from dpgen._device import without_device_counts
 from dpgen._errors import InputError, quote
-from dpgen._settings import Seed, Settings, read_yaml
+from dpgen._settings import Seed, Settings, read_entries
 from dpgen.learning._gaussian import GaussianModel, GaussianPrior
 from dpgen.learning._options import Sweep, TrajectoryOptions
 from dpgen.queries._stated_workload import Workload
@@ -150,8 +149,7 @@ KINDS: dict[str, type[AnyStudy]] = {
 
 
 def load_study(source: ConfigSource) -> AnyStudy:
-    origin = "config" if isinstance(source, Mapping) else str(source)
-    entries = source if isinstance(source, Mapping) else read_yaml(Path(source))
+    entries, origin = read_entries(source, "config")
     if not isinstance(entries, Mapping) or str(entries.get("study")) not in KINDS:
         raise InputError(f"{origin}: needs 'study: gaussian', 'logistic' or 'comparison'.")
     return KINDS[entries["study"]].parse(entries, origin)
