@@ -83,8 +83,8 @@ def _past_notes(wide: Sequence[Header]) -> Header:
     Where the first line has a gap, or an empty line follows, the header is the last line before
     the first number, if it is all words. A row of data seldom is, and would be published.
     """
-    start = next((at for at, line in enumerate(wide) if any(map(is_number, line.names))), 0)
-    if start < 2:
+    numeric = [any(map(is_number, line.names)) for line in wide]
+    if sum(numeric) <= len(wide) / 2 or (start := numeric.index(True)) < 2:
         return wide[0]
     first, last = wide[0], wide[start - 1]
     set_apart = last.line - first.line >= start or not all(map(str.strip, first.names))

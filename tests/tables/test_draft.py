@@ -203,6 +203,7 @@ def test_a_draft_overwrites_nothing_and_stays_out_of_a_run(workdir):
         dpgen.draft_schema("data.csv", out=shutil.copytree(STORED, "run") + "/draft.yaml")
 
 
-def test_a_first_row_with_no_number_is_not_taken_for_the_header(workdir):
-    (workdir / "t.csv").write_text("ward,age\n\nNorth,NA\n" + "South,41\n" * 9)
+@pytest.mark.parametrize("rows", ["North,NA\n" + "South,41\n" * 9, "North,old\n" * 9 + "7,old\n"])
+def test_a_row_with_no_number_is_not_taken_for_the_header(workdir, rows):
+    (workdir / "t.csv").write_text("ward,age\n\n" + rows)
     assert list(dpgen.draft_schema("t.csv")["columns"]) == ["ward", "age"]
