@@ -13,6 +13,7 @@ from dpgen.evaluation._review import blind_review
 from dpgen.queries._stated_workload import Workload
 from dpgen.release._config import Config, ConfigSource, load_config
 from dpgen.release._folder import CONFIG, enclosing_run
+from dpgen.report._progress_bar import progress_bar
 from dpgen.report._review_sheet import review_sheet
 from dpgen.report._utility_page import utility_page
 from dpgen.tables._dialect import Dialect
@@ -44,6 +45,7 @@ def utility(
     out: PathLike | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    progress: bool = True,
 ) -> Utility:
     """Compare a synthetic table, and the `independent` floor, with real rows. It is not private.
 
@@ -62,7 +64,8 @@ def utility(
     real = given["data"]
     tables = Tables(real, made, independent_rows(real, len(made), budget), given.get("test"))
     coding = run.mixture.coding if run and run.mixture and run.schema == loaded else None
-    result = assess(tables, workload, coding)
+    with progress_bar(progress) as watch:
+        result = assess(tables, workload, coding, watch)
     if out is not None:
         rows, key = blind_review(made, real)
         page = utility_page(result, tables, budget.epsilon, len(rows))

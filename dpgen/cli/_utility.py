@@ -18,6 +18,7 @@ def declare(parser: ArgumentParser) -> None:
     add("--test", metavar="TABLE", help="real rows that training did not see")
     _flags.results(parser)
     _flags.dialect(parser)
+    _flags.quiet(parser)
 
 
 def run(**options: Any) -> None:

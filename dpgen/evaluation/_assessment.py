@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from dpgen._progress import Progress, Watcher
 from dpgen.evaluation._coefficients import compared_coefficients
 from dpgen.evaluation._marginal_errors import decile_coding, marginal_errors
 from dpgen.evaluation._matches import exact_matches
@@ -23,6 +24,7 @@ from dpgen.tables._table import Table
 log = logging.getLogger(__name__)
 
 MOST_REGRESSIONS = 30
+STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -53,27 +55,32 @@ class Utility:
     matches: pd.DataFrame
 
 
-def assess(tables: Tables, workload: Workload, coding: Coding | None) -> Utility:
+def assess(tables: Tables, workload: Workload, coding: Coding | None, watch: Watcher) -> Utility:
     """`coding` gives the workload's cells, where the rows come from a run."""
     real, made = tables.real, tables.made
+    schema = without_wide_categories(real.schema)
+    small = _has_few_terms(schema)
+    if tables.test is None:
+        log.warning("With no test rows, models are scored on the training rows, which flatters.")
+    watch(Progress("utility", 0, STEPS))
     marginals = marginal_errors(tables.synthetic, real)
     marginals["independent_error"] = marginal_errors(tables.independent, real)["error"]
+    watch(Progress("utility", 1, STEPS))
 
     overall: dict[str, float | None] = {}
     for prefix, table in {"": tables.synthetic, "independent_": tables.independent}.items():
         scores = workload_errors(table, real, workload, coding)
         scores["pmse_ratio"] = pmse_ratio(table, real)
         overall |= {prefix + name: None if math.isnan(x) else x for name, x in scores.items()}
+    watch(Progress("utility", 2, STEPS))
 
     subgroups = subgroup_errors({"real": real, **made}, decile_coding(real))
     matches = exact_matches(made, real, tables.test)
+    watch(Progress("utility", 3, STEPS))
 
-    schema = without_wide_categories(real.schema)
-    tables, small = tables.narrowed(schema), _has_few_terms(schema)
+    tables = tables.narrowed(schema)
     scored, sources = tables.real, tables.made
-    if tables.test is None:
-        log.warning("With no test rows, models are scored on the training rows, which flatters.")
-    else:
+    if tables.test is not None:
         scored, sources = tables.test, tables.made | {"real": tables.real}
     prediction = effects = None
     if small and schema.positive is not None:
@@ -81,8 +88,10 @@ def assess(tables: Tables, workload: Workload, coding: Coding | None) -> Utility
         test = known["real"] if tables.test is None else with_outcome(tables.test, "test")
         prediction = prediction_scores({r: known[r] for r in sources if r in known}, test)
         effects = compared_coefficients(known)
+    watch(Progress("utility", 4, STEPS))
     numeric = [name for name, column in schema.columns.items() if isinstance(column, Number)]
     regressions = regression_scores(sources, scored, numeric[:MOST_REGRESSIONS] if small else [])
+    watch(Progress("utility", STEPS, STEPS))
     return Utility(marginals, prediction, regressions, overall, subgroups, effects, matches)
 
 

@@ -86,3 +86,10 @@ def test_the_scores_agree_with_the_independent_referee():
         "auroc"
     ].tolist()
     assert aurocs == pytest.approx([expected["auc_logit"], expected["auc_gbm"]], abs=0.01)
+
+
+@pytest.mark.parametrize("shown", [True, False])
+def test_progress_is_shown_unless_it_is_switched_off(capsys, shown):
+    schema = {"columns": {"age": SCHEMA["columns"]["age"]}}
+    dpgen.utility(patients(50), schema, data=patients(50, seed=1), progress=shown)
+    assert ("utility    100%" in capsys.readouterr().err) == shown
