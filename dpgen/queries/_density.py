@@ -12,6 +12,7 @@ from dpgen._types import Floats, Ints
 BEND_SCALE = 0.3
 BEND_STIFFNESS = 0.7
 CLEAR_SDS = 3.0
+TAIL_SDS, TAIL_REACH = 2.5, 1.5  # the reach is in widths of the range that stands out
 LEAST_MASS = 1e-6
 ITERATIONS = 40
 
@@ -56,6 +57,21 @@ def fit_masses(histograms: Sequence[NoisyHistogram], room: Floats) -> Floats:
         else:
             damping *= 10
     return np.maximum(room * np.exp(log_density), LEAST_MASS)
+
+
+def with_tails_tapered(edges: Ints, mass: Floats, sd: float) -> Floats:
+    """Thin out the ends that noise alone could explain, by their distance from the rest.
+
+    Under loose bounds such ends are wide, and a few rows drawn there would ruin a mean or a slope.
+    """
+    noise = TAIL_SDS * sd * np.sqrt(np.arange(1, len(mass) + 1))
+    from_below, from_above = mass.cumsum() > noise, mass[::-1].cumsum() > noise
+    low, high = edges[from_below.argmax()], edges[-1 - from_above.argmax()]
+    if high - low <= 1:  # a lone spike says nothing of how far its other values lie
+        return mass
+    middles = (edges[:-1] + edges[1:]) / 2
+    distances = np.maximum(low - middles, middles - high).clip(min=0) / (high - low)
+    return np.maximum(mass / (1 + (distances / TAIL_REACH) ** 4), LEAST_MASS)
 
 
 def _starting_point(counts: Floats, room: Floats, sd: float) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from dpgen._types import Floats, Ints
 from dpgen.privacy._ledger import Allowance
 from dpgen.privacy._table import PrivateTable
-from dpgen.queries._density import NoisyHistogram, fit_masses
+from dpgen.queries._density import NoisyHistogram, fit_masses, with_tails_tapered
 from dpgen.queries._grouping import merge_neighbours, ranks
 from dpgen.tables._coding import Bins
 from dpgen.tables._schema import Number
@@ -48,6 +48,7 @@ def private_bins(
         if level < len(levels):
             edges = _refine(edges, mass, max(mass.sum() / affordable, SDS_PER_CELL * sd))
 
+    mass = with_tails_tapered(edges, mass, sd)
     bins = int(np.clip(math.sqrt(signal), 6, MOST_BINS))
     starts = merge_neighbours(mass, _places(edges, mass), bins, LEAST_BIN_SDS * sd)
     return Bins(edges, mass, np.r_[starts, len(mass)]), missing, sd

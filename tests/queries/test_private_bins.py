@@ -49,3 +49,13 @@ def test_a_spike_survives_at_its_exact_value(spike):
 def test_noise_puts_little_mass_in_an_empty_tail():
     values = np.random.default_rng(0).normal(130, 20, 3000)
     assert np.mean(redrawn(values, 0, 1000, rho=5e-4) > 300) < 0.01
+
+
+def test_noise_in_the_empty_ends_of_loose_bounds_draws_no_far_outliers():
+    values = np.random.default_rng(0).normal(170, 10, 3000)
+    assert np.mean(abs(redrawn(values, 0, 10**5) - 170) > 300) < 0.001
+
+
+def test_a_far_spike_that_stands_out_from_the_noise_stays():
+    values = np.r_[np.random.default_rng(0).normal(170, 10, 5000), np.full(300, 99_999)]
+    assert np.mean(redrawn(values, 0, 99_999) == 99_999) == pytest.approx(300 / 5300, abs=0.02)
