@@ -27,7 +27,6 @@ SMALL_SET_ODDS = 8  # triples far outnumber pairs, and would crowd them out of a
 SIGNAL_PER_ROUND = 30  # rows for each sd of noise, were the whole budget spent on one count
 MOST_ROUNDS_A_COLUMN = 3
 MOST_ROUNDS = 150
-OFF_TARGET_WEIGHT = 0.92
 OFF_WORKLOAD_WEIGHT = 0.3
 ARITY_WEIGHTS = (0.85, 1.0, 0.95)
 DISCOUNT = 0.5  # of AIM's expected noise, as the refit shrinks much of that noise away
@@ -37,6 +36,7 @@ SETTLING_SWEEPS = 2
 # With a round a column, most links are the generator's to give. With three, its misplaced
 # confidence would only keep rows from moving.
 ROUNDS_A_COLUMN, GENERATOR_POWER = (1, 3), (1.0, 0.25)
+OFF_TARGET_WEIGHT = (0.65, 0.92)  # many rounds reach the target's links anyway
 
 
 def default_rounds(columns: Columns, allowance: Allowance) -> int:
@@ -66,9 +66,12 @@ def marginal_rounds(
     noise_per_cell = DISCOUNT * math.sqrt(2 / math.pi) * math.sqrt(1 / (2 * measuring.rho))
     noisy_rows = columns.noisy_rows
     candidates = candidate_sets(columns, noisy_rows / noise_per_cell, rng, workload)
-    weights = _importance(candidates, columns.coding.schema, workload)
+    power, off_target = (
+        float(np.interp(rounds / len(pool.sizes), ROUNDS_A_COLUMN, ends))
+        for ends in (GENERATOR_POWER, OFF_TARGET_WEIGHT)
+    )
+    weights = _importance(candidates, columns.coding.schema, workload, off_target)
 
-    power = float(np.interp(rounds / len(pool.sizes), ROUNDS_A_COLUMN, GENERATOR_POWER))
     pool = replace(pool.resampled(min(full_size, WORKING_ROWS), rng), power=power)
     rows = CodedRows(pool.codes)
     potentials = [
@@ -137,7 +140,10 @@ def _offer(candidates: Sequence[ColumnSet], weights: Floats, rng: np.random.Gene
 
 
 def _importance(
-    candidates: Sequence[ColumnSet], schema: Schema, workload: Sequence[tuple[int, ...]]
+    candidates: Sequence[ColumnSet],
+    schema: Schema,
+    workload: Sequence[tuple[int, ...]],
+    off_target: float,
 ) -> Floats:
     """More for a set that lies within one of the workload's, or failing that holds the target."""
     weights = np.array([ARITY_WEIGHTS[len(candidate.columns) - 1] for candidate in candidates])
@@ -146,5 +152,5 @@ def _importance(
         weights *= np.where(wanted, 1.0, OFF_WORKLOAD_WEIGHT)
     elif schema.target:
         target = list(schema.columns).index(schema.target)
-        weights *= np.where([target in c.columns for c in candidates], 1.0, OFF_TARGET_WEIGHT)
+        weights *= np.where([target in c.columns for c in candidates], 1.0, off_target)
     return weights / weights.max()
