@@ -44,6 +44,10 @@ class BetaLoss:
         return integral.div(self.beta + 1).sub(seen, alpha=1 / self.beta)
 
     def slope(self, margin: Tensor) -> Tensor:
+        if self.beta == 0.5:  # the default, and the sampler's main cost: roots are far cheaper
+            f = margin.sigmoid()
+            rest = 1 - f
+            return f.sqrt().lerp_(rest.sqrt(), f).mul_(rest).neg_()
         f, seen, other = self._powers(margin)
         return (f - 1) * seen.lerp(other, f)
 

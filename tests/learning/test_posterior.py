@@ -31,9 +31,10 @@ def test_slopes_and_curvatures_match_autograd_even_far_out(loss):
     margin = torch.tensor([-1e4, -30, -2, 0, 0.7, 30, 1e4], dtype=torch.float64, requires_grad=True)
     f = margin.sigmoid().detach()
     (slope,) = torch.autograd.grad(loss.value(margin).sum(), margin)
-    expected_slope = f * loss.slope(margin) - (1 - f) * loss.slope(-margin)
+    expected_loss = f * loss.value(margin) + (1 - f) * loss.value(-margin)
+    (expected_slope,) = torch.autograd.grad(expected_loss.sum(), margin, create_graph=True)
     (curvature,) = torch.autograd.grad(expected_slope.sum(), margin)
-    torch.testing.assert_close(loss.slope(margin), slope)
+    torch.testing.assert_close(loss.slope(margin.detach()), slope)
     torch.testing.assert_close(loss.expected_curvature(margin), curvature)
 
 
