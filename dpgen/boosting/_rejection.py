@@ -8,12 +8,13 @@ from dpgen._types import Floats
 from dpgen.boosting._pool import Pool
 from dpgen.gan._networks import Discriminator
 from dpgen.gan._optimizer import discriminator_optimizer
+from dpgen.gan._prior import Prior
 from dpgen.privacy._discriminators import StepPlan
 from dpgen.privacy._handle import PrivateCodes
 from dpgen.tables._one_hot import device_of, one_hot
 
 SUREST = 1 - 1e-4
-CRITIC_RATE = 4e-3
+CRITIC_RATES = (4e-3, 5e-4)  # with plenty of evidence, and with little but noise
 
 
 def reject(pool: Pool, outputs: Floats) -> Pool:
@@ -27,6 +28,7 @@ def train_against(
     discriminator: Discriminator,
     private: PrivateCodes,
     plan: StepPlan,
+    prior: Prior,
     rng: np.random.Generator,
     report: Report,
 ) -> None:
@@ -36,7 +38,8 @@ def train_against(
         for weights in discriminator.output.parameters():
             weights.zero_()
     gradient = private.gradient_of(discriminator, plan)
-    optimizer = discriminator_optimizer(discriminator, CRITIC_RATE)
+    rate = float(np.exp(np.interp(prior.scarcity, (0, 1), np.log(CRITIC_RATES))))
+    optimizer = discriminator_optimizer(discriminator, rate)
     batches = rng.choice(len(pool), (plan.steps, plan.batch_size), p=pool.weights)
     for done, batch in enumerate(batches, start=1):
         gradient.backward(one_hot(pool.codes[batch], pool.sizes, device_of(discriminator)))

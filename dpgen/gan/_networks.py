@@ -9,13 +9,13 @@ import torch
 from torch import nn
 
 from dpgen._types import Floats
+from dpgen.gan._prior import Prior
 from dpgen.privacy._one_pass import CentredNetwork
 from dpgen.tables._one_hot import block_starts
 from dpgen.tables._waves import Waves
 
 LEAST_PROBABILITY = 1e-30  # added before a logarithm, as a softmax can round to zero
 LEAK = 0.2
-FIRST_LINKS = 0.2  # of the usual first weights, whose chance links a few steps would not undo
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,6 @@ class Generator(nn.Module):
         self.hidden = nn.Linear(self.latent, width)
         nn.init.normal_(self.hidden.weight, std=1.15 / self.latent**0.5)
         self.output = nn.Linear(width, sum(architecture.sizes))
-        self.output.weight.data *= FIRST_LINKS
         self.waves = Waves(architecture.sizes, architecture.ordered)
         sizes = torch.tensor(architecture.sizes)
         firsts = torch.tensor(block_starts(architecture.sizes))
@@ -162,15 +161,17 @@ def new_pair(
     architecture: Architecture,
     shares: Sequence[Floats],
     rng: np.random.Generator,
-    smoothness: float = 1.0,
+    prior: Prior | None = None,
 ) -> tuple[Generator, Discriminator]:
     """A pair that starts at the noisy one-way shares, so that DP-SGD pays only for the links."""
+    prior = prior or Prior()
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(int(rng.integers(2**63)))
         generator, discriminator = architecture.networks()
         discriminator.centre.copy_(torch.from_numpy(np.concatenate(shares)))
         for network in (generator, discriminator):
-            network.waves.shape(shares, smoothness)
+            network.waves.shape(shares, prior.smoothness)
+        generator.output.weight.mul_(prior.start)
         generator.output.bias.copy_(discriminator.centre.log())
         if isinstance(generator, ConditionalGenerator):
             generator.shares.copy_(discriminator.centre[architecture.condition_block])

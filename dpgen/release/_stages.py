@@ -15,7 +15,7 @@ from dpgen.boosting._pool import Pool
 from dpgen.boosting._post_gan import post_gan_boosting
 from dpgen.boosting._rejection import reject, train_against
 from dpgen.gan._checkpoints import Checkpoint
-from dpgen.gan._networks import Architecture, Discriminator, Generator, new_pair, torch_rng
+from dpgen.gan._networks import Architecture, new_pair, torch_rng
 from dpgen.gan._prior import Prior
 from dpgen.gan._public_start import FINE_TUNING, fit_to_public_rows
 from dpgen.privacy._handle import PrivateCodes
@@ -98,7 +98,8 @@ class Stages:
 
         allowance, report = self.budget.stage("gan")
         config, prior = self.config.gan, self._prior(allowance)
-        pair, rng = self._new_pair(prior), torch_rng(self.rng, self.device)
+        pair = new_pair(self.architecture, self.columns.shares, self.rng, prior)
+        rng = torch_rng(self.rng, self.device)
         gan = planned_gan(config, pair, self.private, self.columns.noisy_rows, allowance, rng)
         gan.link_decay = prior.decay
         if self.public is not None:
@@ -109,10 +110,8 @@ class Stages:
     def _prior(self, allowance: Allowance) -> Prior:
         if self.public is not None:  # public rows are evidence that the budget does not count
             return Prior()
-        return Prior.given(self.columns.noisy_rows, len(self.columns.shares), allowance)
-
-    def _new_pair(self, prior: Prior) -> tuple[Generator, Discriminator]:
-        return new_pair(self.architecture, self.columns.shares, self.rng, prior.smoothness)
+        prior = Prior.given(self.columns.noisy_rows, len(self.columns.shares), allowance)
+        return prior.wary() if "marginals" in self.budget.shares else prior
 
     def draw_pool(self, checkpoints: Sequence[Checkpoint], most_rows: int = MAX_ROWS) -> Pool:
         generators = [checkpoint.generator for checkpoint in checkpoints]
@@ -156,7 +155,8 @@ class Stages:
         plan = self.private.plan_steps(
             allowance, REJECTION_STEPS, self.config.gan.batch_size, self.columns.noisy_rows
         )
-        _, critic = self._new_pair(self._prior(allowance))
-        train_against(pool, critic.to(self.device), self.private, plan, self.rng, report)
+        prior = self._prior(allowance)
+        _, critic = new_pair(self.architecture, self.columns.shares, self.rng, prior)
+        train_against(pool, critic.to(self.device), self.private, plan, prior, self.rng, report)
         # Refitting leaves the critic only what the marginals did not measure.
         return refitted(reject(pool, realness([critic], pool.codes, pool.sizes)[0]), potentials)

@@ -10,6 +10,7 @@ from dpgen.boosting._pool import Pool
 from dpgen.boosting._rejection import reject, train_against
 from dpgen.boosting._resampling import systematic
 from dpgen.gan._networks import Architecture, new_pair
+from dpgen.gan._prior import Prior
 from dpgen.privacy._ledger import Allowance
 from dpgen.queries._reweighting import Potential
 from dpgen.tables._marginal import Axis, CodedRows, Marginal
@@ -77,7 +78,7 @@ def test_rejection_survives_a_discriminator_that_is_certain(rng):
 def test_a_new_discriminator_moves_the_pool_towards_the_real_rows(rng):
     pool, critic, private = independent(5000, rng), discriminator(rng), handle(REAL, SIZES)
     plan = private.plan_steps(Allowance("r", 1), 200, 100, 1000)
-    train_against(pool, critic, private, plan, rng, silent)
+    train_against(pool, critic, private, plan, Prior(), rng, silent)
     after = reject(pool, realness([critic], pool.codes, SIZES)[0])
     real = CodedRows(REAL).counts(JOINT) / 1000
     assert np.abs(joint(after) - real).sum() < 0.8 * np.abs(joint(pool) - real).sum()
