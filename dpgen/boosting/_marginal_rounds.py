@@ -15,6 +15,7 @@ from dpgen.privacy._ledger import Allowance
 from dpgen.queries._columns import Columns
 from dpgen.queries._margins import Margins
 from dpgen.queries._reweighting import Potential, effective_share, refit
+from dpgen.queries._signal import signal
 from dpgen.queries._slopes import slopes_within
 from dpgen.queries._workload import ColumnSet, candidate_sets
 from dpgen.tables._marginal import CodedRows, Marginal, link_share
@@ -24,7 +25,7 @@ SELECTION_SHARE = 0.1
 WORKING_ROWS = 40_000  # enough to choose marginals by; the pool regrows for the last sweeps
 SETS_A_ROUND = 250
 SMALL_SET_ODDS = 8  # triples far outnumber pairs, and would crowd them out of a round's offer
-SIGNAL_PER_ROUND = 30  # rows for each sd of noise, were the whole budget spent on one count
+SIGNAL_PER_ROUND = 30
 MOST_ROUNDS_A_COLUMN = 3
 MOST_ROUNDS = 150
 OFF_WORKLOAD_WEIGHT = 0.3
@@ -41,9 +42,8 @@ OFF_TARGET_WEIGHT = (0.65, 0.92)  # many rounds reach the target's links anyway
 
 def default_rounds(columns: Columns, allowance: Allowance) -> int:
     """As many rounds as leave each measurement well above its noise."""
-    signal = columns.noisy_rows * math.sqrt(2 * allowance.rho)
     most = min(MOST_ROUNDS_A_COLUMN * len(columns.one_way), MOST_ROUNDS)
-    return int(np.clip(signal / SIGNAL_PER_ROUND, 3, most))
+    return int(np.clip(signal(columns.noisy_rows, allowance.rho) / SIGNAL_PER_ROUND, 3, most))
 
 
 def marginal_rounds(

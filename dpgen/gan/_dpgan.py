@@ -1,7 +1,6 @@
 """The DP-GAN: a discriminator trained by DP-SGD, and a generator that sees only it."""
 
 import logging
-import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,19 +17,19 @@ from dpgen.gan._optimizer import BETAS, discriminator_optimizer
 from dpgen.privacy._discriminators import StepPlan
 from dpgen.privacy._handle import PrivateCodes
 from dpgen.privacy._ledger import Allowance
+from dpgen.queries._signal import signal
 
 GENERATOR_RATE = 3e-3
 DISCRIMINATOR_RATE = 2e-2
 CLASS_WEIGHT = 0.1  # more drives the classes further apart than they are
 STEPS_A_READING = 10  # reading the loss waits for the device
-SIGNAL_PER_STEP = 10  # rows for each sd of noise, were the whole budget spent on one count
+SIGNAL_PER_STEP = 10
 STEPS = (100, 2_000)
 
 
 def default_steps(noisy_rows: int, allowance: Allowance) -> int:
     """More steps only split the same evidence more finely, so their number follows it."""
-    signal = noisy_rows * math.sqrt(2 * allowance.rho)
-    return int(np.clip(signal / SIGNAL_PER_STEP, *STEPS))
+    return int(np.clip(signal(noisy_rows, allowance.rho) / SIGNAL_PER_STEP, *STEPS))
 
 
 class GAN(lightning.LightningModule):

@@ -68,8 +68,8 @@ class Generator(nn.Module):
     def _softmaxes(self, sums: torch.Tensor) -> torch.Tensor:
         # Tanh units average zero, so learning a link does not shift a column's own shares.
         units = sums.tanh()
-        # Codes run down and rows across, as a softmax along a short last axis is slow.
         weights = self.waves.to_codes(self.output.weight.T).T
+        # Codes run down and rows across, as a softmax along a short last axis is slow.
         logits = torch.addmm(self.output.bias[:, None], weights, units.T)
         return torch.cat([block.softmax(dim=0) for block in logits.split(self.sizes)]).T
 

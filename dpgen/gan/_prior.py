@@ -1,15 +1,14 @@
 """What the networks take for granted about links, which is more the less evidence they can buy."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from dpgen.privacy._ledger import Allowance
+from dpgen.queries._signal import signal
 
-# Rows for each column and each sd of noise, were the stage's whole budget spent on one count.
-SCARCE, PLENTY = 10, 500
+SCARCE, PLENTY = 10, 500  # the stage's signal for each column
 MOST_DECAY = 300
 WARY_START = 0.2
 
@@ -22,8 +21,8 @@ class Prior:
 
     @classmethod
     def given(cls, noisy_rows: int, columns: int, allowance: Allowance) -> Self:
-        signal = noisy_rows * math.sqrt(2 * allowance.rho) / columns
-        return cls(float(np.interp(np.log(signal), np.log([SCARCE, PLENTY]), (1, 0))))
+        each = signal(noisy_rows, allowance.rho) / columns
+        return cls(float(np.interp(np.log(each), np.log([SCARCE, PLENTY]), (1, 0))))
 
     @property
     def smoothness(self) -> float:

@@ -14,6 +14,7 @@ from dpgen.privacy._handle import PrivateCodes
 from dpgen.privacy._ledger import Allowance
 from dpgen.queries._columns import Columns
 from dpgen.queries._reweighting import Potential, refit
+from dpgen.queries._signal import signal
 from dpgen.tables._coding import CODE
 from dpgen.tables._marginal import CodedRows, Marginal
 
@@ -44,7 +45,7 @@ def mwem(
 ) -> Floats:
     """Weights on the support's rows. Each round measures a bad marginal, and replays them all."""
     rows, n = CodedRows(support), columns.noisy_rows
-    rounds = rounds or int(np.clip(n * math.sqrt(2 * allowance.rho) / SIGNAL_PER_ROUND, *ROUNDS))
+    rounds = rounds or int(np.clip(signal(n, allowance.rho) / SIGNAL_PER_ROUND, *ROUNDS))
     selecting = allowance.part(SELECTION_SHARE / rounds)
     measuring = allowance.part((1 - SELECTION_SHARE) / rounds)
     noise = np.array([marginal.size for marginal in workload]) / math.sqrt(math.pi * measuring.rho)

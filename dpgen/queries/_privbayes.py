@@ -1,7 +1,5 @@
 """PrivBayes (Zhang et al. 2017): a private Bayesian network, and noisy conditional tables."""
 
-import math
-
 import numpy as np
 
 from dpgen._progress import Report
@@ -10,6 +8,7 @@ from dpgen.privacy._handle import PrivateCodes
 from dpgen.privacy._ledger import Allowance
 from dpgen.queries._columns import Columns
 from dpgen.queries._reweighting import nearest_shares
+from dpgen.queries._signal import signal
 from dpgen.queries._workload import some_sets
 from dpgen.tables._coding import CODE
 from dpgen.tables._marginal import Axis, CodedRows, Marginal
@@ -33,7 +32,7 @@ def privbayes(
     steps = max(1, len(axes) - 1)
     choosing = allowance.part(STRUCTURE_SHARE / steps)
     measuring = allowance.part((1 - STRUCTURE_SHARE) / steps)
-    most_cells = min(MOST_CELLS, columns.noisy_rows * math.sqrt(2 * measuring.rho) / USEFULNESS)
+    most_cells = min(MOST_CELLS, signal(columns.noisy_rows, measuring.rho) / USEFULNESS)
 
     drawn = CodedRows(np.zeros((rows, len(axes)), dtype=CODE, order="F"))
     placed = [axes.pop(rng.integers(len(axes)))]

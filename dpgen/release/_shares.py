@@ -1,12 +1,13 @@
 """How the default method's shares of the budget follow the noisy count and the schema."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
 
-# Rows for each column and each sd of noise, were the whole budget spent on one count. The marginal
-# rounds can afford a round a column at the first, and hardly any at the second.
+from dpgen.queries._signal import signal
+
+# The whole budget's signal for each column. The marginal rounds can afford a round a column at the
+# first, and hardly any at the second.
 PLENTY, SCARCE = 36, 11
 WIDE = (12, 24)  # columns, over which the GAN comes to learn more links than single rounds do
 TO_COLUMNS, TO_GAN = 0.3, 0.25
@@ -17,8 +18,7 @@ def adapted_shares(
     shares: Mapping[str, float], noisy_rows: int, columns: int, rho: float
 ) -> dict[str, float]:
     """Where rows are scarce, the marginal rounds hand budget to the columns and to the GAN."""
-    signal = noisy_rows * math.sqrt(2 * rho) / columns
-    scarcity = float(np.interp(signal, (SCARCE, PLENTY), (1, 0)))
+    scarcity = float(np.interp(signal(noisy_rows, rho) / columns, (SCARCE, PLENTY), (1, 0)))
     width = float(np.interp(columns, WIDE, (0, 1)))
     to_columns, to_gan = scarcity * TO_COLUMNS, scarcity * TO_GAN * width * bool(shares["gan"])
     scale = min(1.0, MOST_HANDED_OVER * shares["marginals"] / (TO_COLUMNS + TO_GAN))

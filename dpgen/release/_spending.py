@@ -1,7 +1,6 @@
 """The spending of a run's budget: the count, the columns, and then the method's own stages."""
 
 import logging
-import math
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +11,7 @@ from dpgen.gan._networks import Architecture
 from dpgen.privacy._ledger import Ledger
 from dpgen.privacy._table import PrivateTable
 from dpgen.queries._columns import measure_columns
+from dpgen.queries._signal import signal
 from dpgen.release._config import MAX_ROWS, Config
 from dpgen.release._domains import STAGE, paid_schema
 from dpgen.release._folder import RunWriter
@@ -74,7 +74,7 @@ def warn_of_weak_settings(rows: int, columns: int, ledger: Ledger) -> None:
             f"delta {ledger.delta:g} is large for about {rows:,} rows. A usual choice is "
             f"under {0.1 / rows:.1e}; set it with --delta."
         )
-    if rows * math.sqrt(2 * ledger.rho / columns) < SWAMPED_SIGNAL:
+    if signal(rows, ledger.rho / columns) < SWAMPED_SIGNAL:
         log.warning(
             f"Noise will swamp about {rows:,} rows of {columns} columns at epsilon "
             f"{ledger.epsilon:g}. Use more rows, fewer columns or a larger epsilon."
