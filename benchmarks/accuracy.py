@@ -29,10 +29,10 @@ from _processes import print_row, timed, train_command
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
-from dpgen.release._methods import METHODS
-from dpgen.tables._dialect import Dialect
-from dpgen.tables._read import read_table
-from dpgen.tables._schema import load_schema
+from dpgen.release.methods import METHODS
+from dpgen.tables.read import read_table
+from dpgen.tables.schema import load_schema
+from dpgen.tables.source import Dialect
 
 CASES = ["adult,acs,framingham,gaussians25:1:boosted-gan", "titanic:2:boosted-gan"]
 LEFT_OUT = {

@@ -13,7 +13,7 @@ from typing import get_args
 
 from _processes import DPGEN, print_row, timed
 
-from dpgen.release._config import MethodName
+from dpgen.release.config import MethodName
 
 
 def main() -> None:

@@ -15,15 +15,15 @@ from dataclasses import replace
 import torch
 from pyro.infer import MCMC, NUTS
 
-from dpgen.learning._design import Point
-from dpgen.learning._draws import Draws, Effort
-from dpgen.learning._grid import Grid, Job
-from dpgen.learning._options import SamplerOptions, TrajectoryOptions
-from dpgen.learning._svi import model
-from dpgen.learning._trajectory import lay_out
-from dpgen.tables._dialect import Dialect
-from dpgen.tables._read import read_table
-from dpgen.tables._schema import load_schema
+from dpgen.inference.design import Point
+from dpgen.inference.draws import Draws, Effort
+from dpgen.inference.grid import Grid, Job
+from dpgen.inference.options import SamplerOptions, TrajectoryOptions
+from dpgen.inference.svi import model
+from dpgen.inference.trajectory import lay_out
+from dpgen.tables.read import read_table
+from dpgen.tables.schema import load_schema
+from dpgen.tables.source import Dialect
 
 NUTS_EFFORT = Effort(chains=2, warmup=100, draws=300)
 

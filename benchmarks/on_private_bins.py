@@ -17,15 +17,15 @@ import pandas as pd
 import yaml
 from scipy.optimize import brentq
 
-from dpgen.privacy._curator import Curator
-from dpgen.privacy._ledger import Allowance, Ledger
-from dpgen.privacy._table import PrivateTable
-from dpgen.queries._private_bins import private_bins
-from dpgen.tables._coding import Coding
-from dpgen.tables._dialect import Dialect
-from dpgen.tables._read import read_table
-from dpgen.tables._schema import Number, load_schema
-from dpgen.tables._table import Table
+from dpgen.privacy.curator import Curator
+from dpgen.privacy.ledger import Allowance, Ledger
+from dpgen.privacy.table import PrivateTable
+from dpgen.synthesizers.columns import private_bins
+from dpgen.tables.coding import Coding
+from dpgen.tables.read import read_table
+from dpgen.tables.schema import Number, load_schema
+from dpgen.tables.source import Dialect
+from dpgen.tables.table import Table
 
 DELTA = 1e-5
 BINS_SHARE = 0.1

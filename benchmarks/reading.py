@@ -24,9 +24,9 @@ NUMBER = {"type": "integer", "min": 0, "max": 9}
 DATES = {"type": "date", "min": "1930-01-01", "max": "2024-12-31"}
 READ = """
 import sys
-from dpgen.tables._dialect import Dialect
-from dpgen.tables._read import read_private
-from dpgen.tables._schema import load_schema
+from dpgen.tables.source import Dialect
+from dpgen.tables.read import read_private
+from dpgen.tables.schema import load_schema
 assert len(read_private(sys.argv[1], load_schema(sys.argv[2]), Dialect())[0]) == int(sys.argv[3])
 """
 

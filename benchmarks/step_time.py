@@ -15,14 +15,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from dpgen._types import Ints
-from dpgen.gan._dpgan import DISCRIMINATOR_RATE
-from dpgen.gan._networks import Architecture, Discriminator
-from dpgen.gan._optimizer import discriminator_optimizer
-from dpgen.privacy._curator import Curator
-from dpgen.privacy._handle import PrivateCodes
-from dpgen.privacy._ledger import Allowance, Ledger
-from dpgen.tables._one_hot import device_of, one_hot
+from dpgen.common.types import Ints
+from dpgen.gan.modules import DISCRIMINATOR_RATE
+from dpgen.gan.networks import Architecture, Discriminator, discriminator_optimizer
+from dpgen.marginals.one_hot import device_of, one_hot
+from dpgen.privacy.curator import Curator
+from dpgen.privacy.handle import PrivateCodes
+from dpgen.privacy.ledger import Allowance, Ledger
 
 ROWS = 30_000
 SIZES = (10,) * 15

@@ -2,7 +2,7 @@
 
 import sys
 
-from dpgen.cli._main import main
+from dpgen.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

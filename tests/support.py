@@ -10,9 +10,9 @@ import pytest
 from dp_accounting import dp_event
 from dp_accounting.rdp import RdpAccountant
 
-from dpgen.privacy._curator import Curator
-from dpgen.privacy._handle import PrivateCodes
-from dpgen.privacy._ledger import Ledger
+from dpgen.privacy.curator import Curator
+from dpgen.privacy.handle import PrivateCodes
+from dpgen.privacy.ledger import Ledger
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"

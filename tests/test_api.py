@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import dpgen
-from dpgen.release._config import load_config
-from dpgen.release._methods import METHODS
+from dpgen.release.config import load_config
+from dpgen.release.methods import METHODS
 from tests.support import ROOT
 
 
@@ -19,7 +19,7 @@ def test_the_public_names_are_these_and_all_resolve():
 
 
 def test_the_command_line_starts_without_heavy_imports():
-    code = "import sys, dpgen.cli._main; print({'torch', 'pandas', 'wandb'} & set(sys.modules))"
+    code = "import sys, dpgen.cli.main; print({'torch', 'pandas', 'wandb'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 import dpgen
-from dpgen.cli._main import main
+from dpgen.cli.main import main
 
 TRAIN = "train --data data.csv --schema schema.yaml --epsilon 1 --out run"
 

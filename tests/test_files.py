@@ -1,6 +1,6 @@
 import pytest
 
-from dpgen._files import atomic
+from dpgen.common.files import atomic
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_no_scratch(tmp_path):

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from dpgen.cli._parser import build_parser
+from dpgen.cli.main import build_parser
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -1,1 +1,1 @@
-"""Internal. Arguments, progress and messages."""
+"""The `dpgen` command: arguments, messages and exit status. It holds no algorithm."""

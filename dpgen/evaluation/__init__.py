@@ -1,1 +1,1 @@
-"""Internal. Scores that see real rows without noise. Nothing here is private."""
+"""Utility scores, studies and audits. This folder sees real rows, and its results are not DP."""

@@ -1,1 +1,1 @@
-"""Internal. The networks, their Lightning module and the checkpoint sequence."""
+"""Networks, Lightning modules, checkpoints, Post-GAN Boosting and rejection sampling."""

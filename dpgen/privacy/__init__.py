@@ -1,1 +1,1 @@
-"""Internal. Holds the private rows and returns only noised values, each charged to the ledger."""
+"""The only folder that holds private rows in training. It returns noised values alone."""

@@ -1,1 +1,1 @@
-"""Internal. The table of methods, a run from table to folder, loading and sampling."""
+"""A run, from the private table to its folder; the stored formats; loading and resuming."""

@@ -1,1 +1,1 @@
-"""Internal. Pages, plots, and tracking in Weights & Biases."""
+"""Plots, HTML pages, the progress bar and Weights & Biases."""

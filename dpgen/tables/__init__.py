@@ -1,1 +1,1 @@
-"""Internal. The schema, reading and writing tables, bins and codes."""
+"""Schemas, rules and drafts; reading and writing tables; bins and codes."""

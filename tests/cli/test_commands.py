@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 import torch
 
-from dpgen.cli._main import main
-from dpgen.privacy._ledger import Ledger
+from dpgen.cli.main import main
+from dpgen.privacy.ledger import Ledger
 
 TRAIN = "train --data data.csv --schema schema.yaml --epsilon 1 --out run"
 LEARN = "--synthetic data.csv --schema schema.yaml --out run"

@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 import dpgen
-from dpgen.cli._main import main
-from dpgen.tables._dialect import Dialect
-from dpgen.tables._read import read_table
-from dpgen.tables._schema import load_schema
+from dpgen.cli.main import main
+from dpgen.tables.read import read_table
+from dpgen.tables.schema import load_schema
+from dpgen.tables.source import Dialect
 from tests.support import QUICK, SHARED, VISITS, needs_shared, visits
 
 DOSE = {"dose": {"type": "float", "min": 0, "max": 5000, "decimals": 3}}

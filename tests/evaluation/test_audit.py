@@ -9,21 +9,19 @@ from dp_accounting import gaussian_mechanism
 from scipy import stats
 
 import dpgen
-from dpgen._progress import silent
-from dpgen.cli._main import main
-from dpgen.evaluation.audit._attacks import uses_dp_sgd
-from dpgen.evaluation.audit._black_box import black_box_scores, short_config
-from dpgen.evaluation.audit._bounds import Scores, finding
-from dpgen.evaluation.audit._curves import AnyCurve, GaussianCurve
-from dpgen.evaluation.audit._white_box import white_box_scores
-from dpgen.privacy import _curator
-from dpgen.privacy._mechanisms import SubsampledGaussian
-from dpgen.release._config import MethodName
+from dpgen.cli.main import main
+from dpgen.common.progress import silent
+from dpgen.evaluation.audit.attacks import uses_dp_sgd, white_box_scores
+from dpgen.evaluation.audit.black_box import black_box_scores, short_config
+from dpgen.evaluation.audit.bounds import AnyCurve, GaussianCurve, Scores, finding
+from dpgen.privacy import curator
+from dpgen.privacy.mechanisms import SubsampledGaussian
+from dpgen.release.config import MethodName
 
 
 @pytest.fixture(autouse=True)
 def seeded_keys(monkeypatch):
-    monkeypatch.setattr(_curator, "secrets", SimpleNamespace(randbits=random.Random(0).getrandbits))
+    monkeypatch.setattr(curator, "secrets", SimpleNamespace(randbits=random.Random(0).getrandbits))
 
 
 @pytest.mark.parametrize("mu", [0.1, 1, 5])

@@ -7,12 +7,12 @@ import pytest
 import statsmodels.api as sm
 
 import dpgen
-from dpgen.evaluation._assessment import Tables
-from dpgen.evaluation._matches import exact_matches
-from dpgen.report._utility_page import _pair_maps
-from dpgen.tables._dialect import Dialect
-from dpgen.tables._read import read_table
-from dpgen.tables._schema import load_schema
+from dpgen.evaluation.assessment import Tables
+from dpgen.evaluation.matches import exact_matches
+from dpgen.report.utility_page import _pair_maps
+from dpgen.tables.read import read_table
+from dpgen.tables.schema import load_schema
+from dpgen.tables.source import Dialect
 from tests.support import SCHEMA, logistic_rows, logistic_schema, patients, words
 
 

@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 import dpgen
-from dpgen.cli._main import main
-from dpgen.privacy._ledger import Ledger
+from dpgen.cli.main import main
+from dpgen.privacy.ledger import Ledger
 from tests.support import SCHEMA, patients
 
 FLAGS = "train --data data.csv --schema schema.yaml --epsilon 1 --out new/run --dry-run"

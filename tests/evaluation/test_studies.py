@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 
 import dpgen
-from dpgen._settings import read_yaml
-from dpgen.evaluation.studies import _logistic, _releases
-from dpgen.evaluation.studies._bart import bart_risks
-from dpgen.evaluation.studies._config import load_study
-from dpgen.evaluation.studies._gaussian import scores
-from dpgen.learning._gaussian import Predictive
+from dpgen.common.settings import read_yaml
+from dpgen.evaluation.studies import logistic, releases
+from dpgen.evaluation.studies.config import load_study
+from dpgen.evaluation.studies.gaussian import scores
+from dpgen.evaluation.studies.logistic import bart_risks
+from dpgen.inference.gaussian import Predictive
 from tests.support import QUICK, ROOT, SCHEMA, patients
 
 LOGISTIC = {
@@ -83,8 +83,8 @@ def test_the_logistic_study_is_marked_and_trains_on_no_row_that_it_scores(tmp_pa
 
         monkeypatch.setattr(module, name, call)
 
-    spy(_releases, "scratch_run")
-    spy(_logistic, "loss_curves")
+    spy(releases, "scratch_run")
+    spy(logistic, "loss_curves")
     rows = patients(600).assign(id=range(600))
     schema = SCHEMA | {
         "columns": SCHEMA["columns"] | {"id": {"type": "integer", "min": 0, "max": 600}}

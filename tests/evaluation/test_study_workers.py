@@ -17,14 +17,14 @@ import pytest
 import yaml
 
 import dpgen
-from dpgen.cli._main import main
-from dpgen.evaluation.studies import _cluster
-from dpgen.evaluation.studies._cluster import ClusterWorkers, Gpu, assigned_gpus
-from dpgen.evaluation.studies._comparison import ComparisonGrid
-from dpgen.evaluation.studies._gaussian import GaussianGrid
-from dpgen.evaluation.studies._grid import Cell
-from dpgen.evaluation.studies._local import LocalWorkers, environments
-from dpgen.evaluation.studies._runner import run_cells
+from dpgen.cli.main import main
+from dpgen.evaluation.studies import cluster as cluster_module
+from dpgen.evaluation.studies.cluster import ClusterWorkers, Gpu, assigned_gpus
+from dpgen.evaluation.studies.comparison import ComparisonGrid
+from dpgen.evaluation.studies.gaussian import GaussianGrid
+from dpgen.evaluation.studies.grid import Cell
+from dpgen.evaluation.studies.local import LocalWorkers, environments
+from dpgen.evaluation.studies.runner import run_cells
 from tests.evaluation.toy_grid import ToyGrid
 from tests.support import ROOT, SCHEMA, patients
 
@@ -121,7 +121,7 @@ def test_a_cluster_that_loses_a_worker_gives_every_cell_once(study, cluster, mon
     address, ids = client.scheduler.address, client.run(os.getpid)
 
     with monkeypatch.context() as patch:
-        patch.setattr(_cluster, "VERSION", "0.0")
+        patch.setattr(cluster_module, "VERSION", "0.0")
         assert study(f"--cluster {address}") == 2
         assert "needs dpgen 0.0" in capsys.readouterr().err
 
@@ -222,7 +222,7 @@ def test_a_folder_takes_one_study_and_one_command_at_a_time(study, monkeypatch, 
 def test_bad_workers_are_refused_before_a_folder_is_made(
     study, monkeypatch, capsys, flags, message
 ):
-    monkeypatch.setattr(_cluster, "SECONDS_TO_ANSWER", 0.2)
+    monkeypatch.setattr(cluster_module, "SECONDS_TO_ANSWER", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         assert study(flags.format(f"127.0.0.1:{deaf.getsockname()[1]}")) == 2

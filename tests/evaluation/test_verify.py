@@ -5,11 +5,11 @@ import shutil
 import pytest
 
 import dpgen
-from dpgen._files import sha256
-from dpgen.cli._main import main
-from dpgen.evaluation._claim import Claim
-from dpgen.privacy._ledger import Ledger
-from dpgen.privacy._mechanisms import Exponential, Gaussian, SubsampledGaussian
+from dpgen.cli.main import main
+from dpgen.common.files import sha256
+from dpgen.evaluation.verification import Claim
+from dpgen.privacy.ledger import Ledger
+from dpgen.privacy.mechanisms import Exponential, Gaussian, SubsampledGaussian
 from tests.support import QUICK, SCHEMA, patients
 
 

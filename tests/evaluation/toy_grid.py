@@ -2,7 +2,7 @@
 
 import os
 
-from dpgen.evaluation.studies._grid import Findings
+from dpgen.evaluation.studies.grid import Findings
 
 
 class ToyGrid:

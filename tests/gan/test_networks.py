@@ -2,8 +2,8 @@ import numpy as np
 import torch
 from torch.nn.utils import parameters_to_vector
 
-from dpgen.gan._checkpoints import Checkpoint
-from dpgen.gan._networks import Architecture, new_pair
+from dpgen.gan.checkpoints import Checkpoint
+from dpgen.gan.networks import Architecture, new_pair
 
 ARCHITECTURE = Architecture((3, 1, 2), 4, 8, 8, ordered=(3, 0, 0))
 SHARES = [np.array([0.7, 0.2, 0.1]), np.array([1.0]), np.array([0.1, 0.9])]

@@ -21,13 +21,14 @@ import pytest
 import torch
 from scipy import stats
 
-from dpgen.gan._networks import Architecture, Discriminator
-from dpgen.privacy import _curator, _laplace
-from dpgen.privacy._curator import Curator
-from dpgen.privacy._discriminators import StepPlan
-from dpgen.privacy._ledger import Allowance
-from dpgen.privacy._mechanisms import Exponential, Gaussian, SubsampledGaussian, ThresholdedGaussian
-from dpgen.release import _recovery
+from dpgen.gan.networks import Architecture, Discriminator
+from dpgen.privacy import curator as curator_module
+from dpgen.privacy import laplace
+from dpgen.privacy.curator import Curator
+from dpgen.privacy.discriminators import StepPlan
+from dpgen.privacy.ledger import Allowance
+from dpgen.privacy.mechanisms import Exponential, Gaussian, SubsampledGaussian, ThresholdedGaussian
+from dpgen.release import recovery
 from tests.support import handle
 
 CURATOR_METHODS = {name for name in vars(Curator) if not name.startswith("_")} - {"statement"}
@@ -152,18 +153,18 @@ class Replay:
 
     def install(self, patch):
         keys = random.Random(bool(self.earlier))
-        patch.setattr(_curator, "secrets", SimpleNamespace(randbits=keys.getrandbits))
-        patch.setattr(_curator, "NOISE_BLOCK", 1)
+        patch.setattr(curator_module, "secrets", SimpleNamespace(randbits=keys.getrandbits))
+        patch.setattr(curator_module, "NOISE_BLOCK", 1)
         costing = StepPlan.costing
         patch.setattr(StepPlan, "costing", lambda *given: replace(costing(*given), clip=CLIP))
         # The name that ties held-out rows to a run is random, and drawn before a row is read.
         named = SimpleNamespace(token_hex=lambda _: "name", randbits=keys.getrandbits)
-        patch.setattr(_recovery, "secrets", named)
+        patch.setattr(recovery, "secrets", named)
         patch.setattr(Curator, "_answer", self._listening(Curator._answer))
         patch.setattr(Curator, "shards", self._same_shards(Curator.shards))
         patch.setattr(Curator, "coins", self._same_coins(Curator.coins))
         patch.setattr(Curator, "lots", self._same_lots(Curator.lots))
-        patch.setattr(_laplace, "_perturbed", self._same_rows(_laplace._perturbed))
+        patch.setattr(laplace, "_perturbed", self._same_rows(laplace._perturbed))
         for name in CURATOR_METHODS:
             patch.setattr(Curator, name, self._noting(name, getattr(Curator, name)))
 
@@ -221,7 +222,7 @@ class Replay:
         def same(table, scale, secret):
             epsilon = json.loads(Path("run/privacy.json").read_text())["epsilon"]
             self.asked[_spend("rows", "laplace", {"epsilon": epsilon})] += 1
-            with mock.patch.object(_laplace, "_standard_laplace", lambda size, _: np.zeros(size)):
+            with mock.patch.object(laplace, "_standard_laplace", lambda size, _: np.zeros(size)):
                 true = perturbed(table, scale, SimpleNamespace(permutation=lambda rows: rows))
             noisy = perturbed(table, scale, secret)
             use = Use("laplace", true.values / scale, _l1, epsilon, noisy.values)

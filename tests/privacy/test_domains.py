@@ -10,13 +10,13 @@ import pytest
 from scipy import stats
 
 import dpgen
-from dpgen.privacy._curator import Curator
-from dpgen.privacy._handle import PrivateCodes
-from dpgen.privacy._ledger import Allowance, BudgetExceededError, Ledger
-from dpgen.privacy._mechanisms import ThresholdedGaussian
-from dpgen.privacy._table import PrivateTable
-from dpgen.tables._dialect import Dialect
-from dpgen.tables._schema import load_schema
+from dpgen.privacy.curator import Curator
+from dpgen.privacy.handle import PrivateCodes
+from dpgen.privacy.ledger import Allowance, BudgetExceededError, Ledger
+from dpgen.privacy.mechanisms import ThresholdedGaussian
+from dpgen.privacy.table import PrivateTable
+from dpgen.tables.schema import load_schema
+from dpgen.tables.source import Dialect
 from tests.privacy.replay import Replay
 from tests.support import SCHEMA, curator, patients, recomputed_epsilon, spends, visits
 
@@ -136,7 +136,7 @@ def test_a_dry_run_warns_where_paying_may_find_nothing(tmp_path, caplog, rows, w
 
 
 def test_the_rarest_values_give_way_where_a_method_cannot_hold_them_all(train, monkeypatch):
-    monkeypatch.setattr("dpgen.queries._mwem.MOST_DOMAIN_CELLS", 3)
+    monkeypatch.setattr("dpgen.synthesizers.mwem.MOST_DOMAIN_CELLS", 3)
     rows = pd.DataFrame({"x": np.repeat(list("dcba"), [400, 300, 200, 100])})
     run = train(rows, TEXT.entries(), method="mwem", epsilon=50)
     assert load_schema(run.path / "schema.yaml").columns["x"].values == ("c", "d", "(other)")

@@ -9,16 +9,17 @@ from opacus.validators.errors import UnsupportedModuleError
 from torch import nn
 from torch.nn.utils import parameters_to_vector
 
-from dpgen._progress import silent
-from dpgen.gan import _dpgan
-from dpgen.gan._networks import Architecture, Discriminator, new_pair
-from dpgen.privacy import _curator, _discriminators
-from dpgen.privacy._discriminators import StepPlan
-from dpgen.privacy._ghost_clipping import GhostSum
-from dpgen.privacy._ledger import Allowance, BudgetExceededError
-from dpgen.privacy._mechanisms import SubsampledGaussian
-from dpgen.privacy._one_pass import is_built_in, one_pass_sum
-from dpgen.tables._one_hot import one_hot
+from dpgen.common.progress import silent
+from dpgen.gan import modules
+from dpgen.gan.networks import Architecture, Discriminator, new_pair
+from dpgen.marginals.one_hot import one_hot
+from dpgen.privacy import curator as curator_module
+from dpgen.privacy import discriminators
+from dpgen.privacy.discriminators import StepPlan
+from dpgen.privacy.ghost_clipping import GhostSum
+from dpgen.privacy.ledger import Allowance, BudgetExceededError
+from dpgen.privacy.mechanisms import SubsampledGaussian
+from dpgen.privacy.one_pass import is_built_in, one_pass_sum
 from tests.support import ROOT, curator, handle, spends
 
 CPU = torch.device("cpu")
@@ -74,7 +75,7 @@ def scale_odd_row(monkeypatch):
             rows = one_hot(*arguments)
             return torch.where(rows[:, 2:3] > 0, rows * factor, rows)
 
-        monkeypatch.setattr(_discriminators, "one_hot", scaled)
+        monkeypatch.setattr(discriminators, "one_hot", scaled)
 
     return install
 
@@ -87,7 +88,7 @@ def plan(noise=2.0, rate=1.0, steps=1, clip=1.0):
 def sums_through_the_trainer(monkeypatch):
     """Each step's noisy sum, read from how far plain SGD moved the weights."""
     monkeypatch.setattr(
-        _dpgan, "discriminator_optimizer", lambda net, _: torch.optim.SGD(net.parameters(), 1.0)
+        modules, "discriminator_optimizer", lambda net, _: torch.optim.SGD(net.parameters(), 1.0)
     )
 
     def run(rows, networks, step_plan, gate=None):
@@ -98,7 +99,7 @@ def sums_through_the_trainer(monkeypatch):
 
         keep(0)
         private, rng = handle(rows, SIZES, gate), torch.Generator().manual_seed(0)
-        _dpgan.fit(_dpgan.DPGAN(*networks, private, step_plan, rng), CPU, keep, silent)
+        modules.fit(modules.DPGAN(*networks, private, step_plan, rng), CPU, keep, silent)
         return -torch.stack(path).diff(dim=0) * 2 * step_plan.batch_size
 
     return run
@@ -205,7 +206,7 @@ def test_a_changed_copy_of_the_built_in_network_goes_to_opacus():
 
 def test_slow_libraries_are_loaded_only_when_they_are_needed():
     code = "import sys, dpgen; dpgen.train; assert 'lightning' not in sys.modules\n"
-    code += "import dpgen.release._gan_stage; assert 'opacus' not in sys.modules"
+    code += "import dpgen.release.gan_stage; assert 'opacus' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
 
 
@@ -226,7 +227,7 @@ def test_empty_batches_are_noised_and_charged(sums_through_the_trainer, pair, mo
 
 
 def test_noise_drawn_ahead_is_used_once_and_only_at_its_own_scale(monkeypatch):
-    monkeypatch.setattr(_curator, "NOISE_BLOCK", 15_000)
+    monkeypatch.setattr(curator_module, "NOISE_BLOCK", 15_000)
     gate, scales = curator(), [(2.0, 1.0), (8.0, 1.0), (2.0, 0.1)] * 7
     sums = [
         gate.sampled_sum(lambda _: torch.zeros(5000), 4, clip, SubsampledGaussian(noise, 1), "gan")

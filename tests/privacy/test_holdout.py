@@ -8,15 +8,15 @@ import pytest
 import safetensors.numpy
 
 import dpgen
-from dpgen.privacy import _holdout
-from dpgen.privacy._holdout import open_holdout, save_holdout
-from dpgen.privacy._ledger import Ledger
-from dpgen.privacy._mechanisms import Exponential, Gaussian
-from dpgen.privacy._table import PrivateTable
-from dpgen.tables._features import Features, terms_of
-from dpgen.tables._predictives import Predictives
-from dpgen.tables._schema import load_schema
-from dpgen.tables._table import Table
+from dpgen.privacy import holdout as holdout_module
+from dpgen.privacy.holdout import open_holdout, save_holdout
+from dpgen.privacy.ledger import Ledger
+from dpgen.privacy.mechanisms import Exponential, Gaussian
+from dpgen.privacy.table import PrivateTable
+from dpgen.tables.features import Features, terms_of
+from dpgen.tables.predictives import Predictives
+from dpgen.tables.schema import load_schema
+from dpgen.tables.table import Table
 from tests.support import curator, logistic_rows, logistic_schema, recomputed_epsilon
 
 SCHEMA = load_schema(logistic_schema("x"))
@@ -94,14 +94,14 @@ def test_no_answer_leaves_if_its_cost_cannot_be_stored(ask, monkeypatch, tmp_pat
     def full_disk(*_, **__):
         raise OSError("no space left")
 
-    monkeypatch.setattr(_holdout, "write_bytes", full_disk)
+    monkeypatch.setattr(holdout_module, "write_bytes", full_disk)
     with pytest.raises(OSError, match="no space"):
         ask(out=tmp_path / "out")
     assert not list((tmp_path / "out").iterdir())
 
 
 def test_only_an_answer_among_the_releases_own_predictives_is_publishable(ask, monkeypatch):
-    monkeypatch.setattr("dpgen.learning._trajectory.SETS", 1)
+    monkeypatch.setattr("dpgen.inference.trajectory.SETS", 1)
     answer = ask(candidates=None, max_rows=50, progress=False)
     assert (answer["publishable"], answer["real_rows"]) == (True, 0)
 

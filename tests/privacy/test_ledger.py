@@ -4,8 +4,8 @@ import pytest
 from opacus.accountants.analysis.rdp import compute_rdp
 
 from dpgen import InputError
-from dpgen.privacy._ledger import BudgetExceededError, Ledger
-from dpgen.privacy._mechanisms import Exponential, Gaussian, SubsampledGaussian
+from dpgen.privacy.ledger import BudgetExceededError, Ledger
+from dpgen.privacy.mechanisms import Exponential, Gaussian, SubsampledGaussian
 from tests.support import recomputed_epsilon
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from dpgen.privacy import _links
-from dpgen.privacy._ledger import Allowance
-from dpgen.tables._marginal import Axis, Marginal
+from dpgen.marginals import strategy
+from dpgen.marginals.marginal import Axis, Marginal
+from dpgen.privacy.ledger import Allowance
 from tests.support import curator, handle, spends
 
 SHAPES = [(5,), (1, 4), (2, 2), (3, 7), (2, 3, 4)]
@@ -15,10 +15,10 @@ def test_a_row_in_any_cell_moves_the_whole_numbers_by_the_sensitivity(shape):
     for cell in np.ndindex(shape):
         neighbour = counts.copy()
         neighbour[cell] += 1
-        change = _links.stressed(neighbour) - _links.stressed(counts)
+        change = strategy.stressed(neighbour) - strategy.stressed(counts)
         assert np.array_equal(change, change.round())
-        assert np.linalg.norm(change) == pytest.approx(_links.sensitivity(shape))
-    np.testing.assert_allclose(_links.unstressed(_links.stressed(counts)), counts, atol=1e-9)
+        assert np.linalg.norm(change) == pytest.approx(strategy.sensitivity(shape))
+    np.testing.assert_allclose(strategy.unstressed(strategy.stressed(counts)), counts, atol=1e-9)
 
 
 def test_the_noise_is_as_stated_and_smaller_on_a_link_than_a_plain_measurements():

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import dpgen
-from dpgen.privacy._handle import PrivateCodes
-from dpgen.privacy._mechanisms import MECHANISMS, Zcdp
-from dpgen.release._config import MethodName
-from dpgen.tables._features import Features, terms_of
-from dpgen.tables._predictives import Predictives
-from dpgen.tables._schema import load_schema
+from dpgen.privacy.handle import PrivateCodes
+from dpgen.privacy.mechanisms import MECHANISMS, Zcdp
+from dpgen.release.config import MethodName
+from dpgen.tables.features import Features, terms_of
+from dpgen.tables.predictives import Predictives
+from dpgen.tables.schema import load_schema
 from tests.privacy.replay import CURATOR_METHODS, LISTENERS, check
 from tests.privacy.replayed_runs import PERSONS, UNDECLARED, VISITS, neighbours, training
 from tests.privacy.test_holdout import DESCRIPTION

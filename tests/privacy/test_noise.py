@@ -4,16 +4,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dpgen._progress import silent
-from dpgen.privacy._curator import secret_generator
-from dpgen.privacy._ledger import Allowance
-from dpgen.privacy._mechanisms import SubsampledGaussian
-from dpgen.privacy._noiseless import NoiselessCurator
-from dpgen.privacy._table import MIN_NOISY_ROWS, PrivateTable
-from dpgen.queries._columns import measure_columns
-from dpgen.tables._marginal import Axis, Marginal
-from dpgen.tables._schema import load_schema
-from dpgen.tables._table import Table
+from dpgen.common.progress import silent
+from dpgen.marginals.marginal import Axis, Marginal
+from dpgen.privacy.curator import NoiselessCurator, secret_generator
+from dpgen.privacy.ledger import Allowance
+from dpgen.privacy.mechanisms import SubsampledGaussian
+from dpgen.privacy.table import MIN_NOISY_ROWS, PrivateTable
+from dpgen.synthesizers.columns import measure_columns
+from dpgen.tables.schema import load_schema
+from dpgen.tables.table import Table
 from tests.support import curator, handle, spends
 
 

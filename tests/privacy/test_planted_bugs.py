@@ -9,16 +9,17 @@ import pytest
 import torch
 
 import dpgen
-from dpgen._api import _train
-from dpgen.gan._dpgan import DPGAN
-from dpgen.privacy import _curator, _discriminators, _laplace
-from dpgen.privacy._curator import Curator
-from dpgen.privacy._discriminators import PrivateGradient
-from dpgen.privacy._ledger import Ledger
-from dpgen.privacy._mechanisms import Exponential, SubsampledGaussian, ThresholdedGaussian
-from dpgen.privacy._table import PrivateTable
-from dpgen.privacy._teachers import Teachers
-from dpgen.tables._one_hot import one_hot
+from dpgen.api import train
+from dpgen.gan.modules import DPGAN
+from dpgen.marginals.one_hot import one_hot
+from dpgen.privacy import curator as curator_module
+from dpgen.privacy import discriminators, laplace
+from dpgen.privacy.curator import Curator
+from dpgen.privacy.discriminators import PrivateGradient
+from dpgen.privacy.ledger import Ledger
+from dpgen.privacy.mechanisms import Exponential, SubsampledGaussian, ThresholdedGaussian
+from dpgen.privacy.table import PrivateTable
+from dpgen.privacy.teachers import Teachers
 from tests.privacy.replay import Leak, check, move_of, worst_step
 from tests.privacy.replayed_runs import PERSONS, UNDECLARED, neighbours, training
 
@@ -37,7 +38,7 @@ def bug_in(owner, name):
     return planter
 
 
-@bug_in(_discriminators, "one_pass_sum")
+@bug_in(discriminators, "one_pass_sum")
 def no_clipping(sound, network, clip, rows, signs):
     return sound(network, 1e9, rows, signs)
 
@@ -47,7 +48,7 @@ def half_the_noise(sound, *given):
     return sound(*given) / 2
 
 
-@bug_in(_curator, "secret_generator")
+@bug_in(curator_module, "secret_generator")
 def fixed_noise_seed(sound, seed):
     return sound(0)
 
@@ -60,7 +61,7 @@ def true_count_as_divisor(sound, gradient, fakes):
         weights.grad *= len(fakes) / expected_rows
 
 
-@bug_in(_discriminators, "one_pass_sum")
+@bug_in(discriminators, "one_pass_sum")
 def fakes_follow_the_real_count(sound, network, clip, rows, signs):
     real, fakes = rows[signs > 0], rows[signs < 0]
     fakes = fakes[torch.arange(len(real)) % len(fakes)]
@@ -80,7 +81,7 @@ def evenly_dealt_shards(sound, curator, rows, count):
     return owners, curator._secret.permutation(rows) % count
 
 
-@bug_in(_train, "load_schema")
+@bug_in(train, "load_schema")
 def bounds_from_the_data(sound, schema):
     age = schema["columns"]["age"] | {"max": int(pd.read_csv("data.csv")["age"].max())}
     return sound(schema | {"columns": schema["columns"] | {"age": age}})
@@ -109,7 +110,7 @@ def real_loss_is_tracked(sound, gan, step, *_):
     return gan.discriminator(real).mean().detach()
 
 
-@bug_in(_laplace, "noise_scale")
+@bug_in(laplace, "noise_scale")
 def widest_range_for_their_sum(sound, schema, epsilon):
     return np.max([column.max - column.min for column in schema.columns.values()]) / epsilon
 
@@ -182,7 +183,9 @@ AUDITED = [
 
 @pytest.mark.parametrize(("plant", "method", "epsilon", "trials", "attack"), AUDITED)
 def test_the_audit_catches(plant, method, epsilon, trials, attack, monkeypatch):
-    monkeypatch.setattr(_curator, "secrets", SimpleNamespace(randbits=random.Random(0).getrandbits))
+    monkeypatch.setattr(
+        curator_module, "secrets", SimpleNamespace(randbits=random.Random(0).getrandbits)
+    )
     plant(monkeypatch)
     found = dpgen.audit(method=method, epsilon=epsilon, trials=trials, progress=False)
     assert found["lower_bound"] == found["attacks"][attack]["lower_bound"] > epsilon

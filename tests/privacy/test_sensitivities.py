@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from dpgen.gan._networks import Architecture, new_pair
-from dpgen.privacy import _best_mixture
-from dpgen.privacy._best_mixture import best_mixture_error
-from dpgen.privacy._ledger import Allowance
-from dpgen.privacy._queries import dependence
-from dpgen.tables._marginal import Axis, CodedRows, Marginal
+from dpgen.gan.networks import Architecture, new_pair
+from dpgen.marginals.marginal import Axis, CodedRows, Marginal
+from dpgen.privacy import best_mixture
+from dpgen.privacy.best_mixture import best_mixture_error
+from dpgen.privacy.handle import dependence
+from dpgen.privacy.ledger import Allowance
 from tests.privacy.replay import move_of, worst_step
 
 
@@ -84,12 +84,12 @@ def test_a_solver_that_overstates_its_optimum_cannot_raise_the_best_mixture_erro
     pair = Marginal((Axis.whole(0, 2), Axis.whole(1, 2)))
     rows = CodedRows(np.array([[0, 0], [1, 1]] * 20))
     support = CodedRows(np.array([[0, 0], [1, 1]]))
-    solve = _best_mixture.linprog
+    solve = best_mixture.linprog
 
     def overstating(*given, **named):
         solved = solve(*given, **named)
         solved.fun += 5
         return solved
 
-    monkeypatch.setattr(_best_mixture, "linprog", overstating)
+    monkeypatch.setattr(best_mixture, "linprog", overstating)
     assert best_mixture_error(rows, support, [pair], 60) == pytest.approx(10)

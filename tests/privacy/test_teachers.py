@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from dpgen.privacy._ledger import Allowance
-from dpgen.privacy._teachers import VotePlan
-from dpgen.tables._one_hot import one_hot
+from dpgen.marginals.one_hot import one_hot
+from dpgen.privacy.ledger import Allowance
+from dpgen.privacy.teachers import VotePlan
 from tests.support import curator, handle, spends
 
 SIZES = (3, 4)

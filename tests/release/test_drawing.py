@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import dpgen
-from dpgen.cli._main import main
+from dpgen.cli.main import main
 from tests.support import QUICK, SCHEMA, VISITS, patients, visits
 
 RULES = [

@@ -13,7 +13,7 @@ import safetensors.numpy
 import torch
 
 import dpgen
-from dpgen.release._config import load_config
+from dpgen.release.config import load_config
 from tests.support import ROOT
 
 # A run on simulated rows, as format version 1 stores it. It must never be regenerated.

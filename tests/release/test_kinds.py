@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dpgen
-from dpgen.release._methods import METHODS
+from dpgen.release.methods import METHODS
 from tests.support import VISITS, recomputed_epsilon, visits
 
 CODES = [f"code {number}" for number in range(2000)]

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import dpgen
-from dpgen.release._methods import METHODS
+from dpgen.release.methods import METHODS
 from tests.support import QUICK, SCHEMA, patients
 
 

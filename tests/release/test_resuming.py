@@ -11,13 +11,13 @@ import pandas as pd
 import pytest
 
 import dpgen
-from dpgen import _files
-from dpgen.privacy._curator import Curator
-from dpgen.privacy._holdout import Holdout
-from dpgen.privacy._ledger import Ledger
-from dpgen.privacy._mechanisms import Exponential, Gaussian, SubsampledGaussian
-from dpgen.privacy._table import PrivateTable
-from dpgen.release._recovery import Recovery
+from dpgen.common import files
+from dpgen.privacy.curator import Curator
+from dpgen.privacy.holdout import Holdout
+from dpgen.privacy.ledger import Ledger
+from dpgen.privacy.mechanisms import Exponential, Gaussian, SubsampledGaussian
+from dpgen.privacy.table import PrivateTable
+from dpgen.release.recovery import Recovery
 from tests.support import QUICK, ROOT, SCHEMA, patients, recomputed_epsilon
 
 
@@ -25,7 +25,7 @@ class Disk:
     """Fails every write from a chosen one on, so the files stay as a kill would leave them."""
 
     def __init__(self, monkeypatch):
-        self.writes, self.room, sync = 0, np.inf, _files.os.fsync
+        self.writes, self.room, sync = 0, np.inf, files.os.fsync
 
         def fsync(descriptor):
             self.writes += 1
@@ -33,7 +33,7 @@ class Disk:
                 raise OSError(errno.ENOSPC, "No space left on device")
             sync(descriptor)
 
-        monkeypatch.setattr(_files.os, "fsync", fsync)
+        monkeypatch.setattr(files.os, "fsync", fsync)
 
     def fills_during(self, action, room):
         self.writes, self.room = 0, room

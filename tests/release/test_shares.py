@@ -1,8 +1,8 @@
 import pytest
 
 import dpgen
-from dpgen.release._methods import METHODS
-from dpgen.release._shares import adapted_shares
+from dpgen.release.methods import METHODS
+from dpgen.release.spending import adapted_shares
 from tests.support import QUICK, SCHEMA, patients
 
 SHARES = METHODS["boosted-gan"].shares

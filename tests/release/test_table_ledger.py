@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import dpgen
-from dpgen.privacy._table import PrivateTable
+from dpgen.privacy.table import PrivateTable
 
 
 @pytest.fixture

@@ -8,11 +8,11 @@ import torch
 import yaml
 
 import dpgen
-from dpgen.privacy import _discriminators
-from dpgen.privacy._handle import PrivateCodes
-from dpgen.privacy._table import PrivateTable
-from dpgen.release._config import load_config
-from dpgen.release._methods import METHODS
+from dpgen.privacy import discriminators
+from dpgen.privacy.handle import PrivateCodes
+from dpgen.privacy.table import PrivateTable
+from dpgen.release.config import load_config
+from dpgen.release.methods import METHODS
 from tests.support import QUICK, SCHEMA, patients, recomputed_epsilon
 
 
@@ -195,7 +195,7 @@ def test_the_workload_draws_the_rounds_to_a_weaker_link(train):
 
 
 def test_a_users_own_discriminator_is_clipped_by_opacus_and_stored(train, monkeypatch):
-    monkeypatch.setattr(_discriminators, "one_pass_sum", lambda *_: pytest.fail("one pass"))
+    monkeypatch.setattr(discriminators, "one_pass_sum", lambda *_: pytest.fail("one pass"))
     run = train(config=QUICK | {"gan": QUICK["gan"] | {"further_layers": [6, 5]}})
     first, last = (run.checkpoint(run.steps[at])[1] for at in (0, -1))
     assert [layer.out_features for layer in last.further] == [6, 5]

@@ -5,7 +5,7 @@ import openpyxl
 import pandas as pd
 
 import dpgen
-from dpgen.report._charts import MOST_CHARTS
+from dpgen.report.pages import MOST_CHARTS
 from tests.support import patients, words
 
 

@@ -8,15 +8,15 @@ import pandas as pd
 import pytest
 
 import dpgen
-from dpgen._api import _watching
-from dpgen.release._folder import read_run
-from dpgen.release._methods import METHODS
-from dpgen.report._budget import best_guess, spending
-from dpgen.report._charts import MOST_LINES, chart
-from dpgen.report._measured_fit import Fit, measured_fits, pair_doubts
-from dpgen.report._run_page import run_page
-from dpgen.tables._marginal import Axis, Marginal
-from dpgen.tables._schema import load_schema
+from dpgen.api import train as train_module
+from dpgen.marginals.marginal import Axis, Marginal
+from dpgen.release.folder import read_run
+from dpgen.release.methods import METHODS
+from dpgen.report.budget import best_guess, spending
+from dpgen.report.measured_fit import Fit, measured_fits, pair_doubts
+from dpgen.report.pages import MOST_LINES, chart
+from dpgen.report.run_page import run_page
+from dpgen.tables.schema import load_schema
 from tests.support import QUICK, SCHEMA, patients, words
 
 BITS = {"columns": {name: {"type": "category", "values": [0, 1]} for name in "abc"}}
@@ -151,7 +151,7 @@ def test_a_long_column_is_cut_short_without_losing_its_rows():
 
 
 def test_a_page_that_fails_costs_no_run(train, monkeypatch, caplog):
-    monkeypatch.setattr(_watching, "run_page", lambda run: 1 / 0)
+    monkeypatch.setattr(train_module, "run_page", lambda run: 1 / 0)
     run = train(method="independent")
     assert re.search("report.html could not be made.*ZeroDivision", caplog.text)
     assert not (run.path / "report.html").exists()

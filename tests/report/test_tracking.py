@@ -17,11 +17,11 @@ from wandb.proto.wandb_internal_pb2 import Record
 from wandb.sdk.launch.sweeps.utils import create_sweep_command, create_sweep_command_args
 
 import dpgen
-from dpgen._progress import Progress
-from dpgen.cli._main import main
-from dpgen.release._config import Config
-from dpgen.report import _tracking
-from dpgen.report._tracked_run import tracked_run
+from dpgen.cli.main import main
+from dpgen.common.progress import Progress
+from dpgen.release.config import Config
+from dpgen.report import tracking as tracking_module
+from dpgen.report.uploads import tracked_run
 from tests.support import QUICK, ROOT, SCHEMA, logistic_rows, logistic_schema, patients
 
 NAMES = {"project": "wards", "entity": "trust", "tags": ["pilot", "2024"]}
@@ -67,7 +67,7 @@ class Stored:
 def own_folders(home):
     """W&B's environment, with everything that it writes under `home`."""
     kinds = ("CACHE", "CONFIG", "DATA")
-    return _tracking.ENVIRONMENT | {f"WANDB_{kind}_DIR": str(home / kind) for kind in kinds}
+    return tracking_module.ENVIRONMENT | {f"WANDB_{kind}_DIR": str(home / kind) for kind in kinds}
 
 
 def train_py(home, *flags):

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 import dpgen
-from dpgen.cli._main import main
-from dpgen.tables._schema import load_schema
+from dpgen.cli.main import main
+from dpgen.tables.schema import load_schema
 from tests.release.test_folder import STORED
 from tests.support import visits
 

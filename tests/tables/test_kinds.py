@@ -11,12 +11,12 @@ import pytest
 
 import dpgen
 from dpgen import InputError
-from dpgen.tables._dates import to_days
-from dpgen.tables._dialect import Dialect
-from dpgen.tables._export import export
-from dpgen.tables._read import read_private, read_table
-from dpgen.tables._schema import load_schema
-from dpgen.tables._table import Table
+from dpgen.tables.dates import to_days
+from dpgen.tables.export import export
+from dpgen.tables.read import read_private, read_table
+from dpgen.tables.schema import load_schema
+from dpgen.tables.source import Dialect
+from dpgen.tables.table import Table
 from tests.release.test_folder import STORED
 from tests.support import VISITS, visits
 

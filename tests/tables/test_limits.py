@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 
 import dpgen
-from dpgen.release._config import load_config
-from dpgen.tables import _csv, _source
-from dpgen.tables._dialect import Dialect
-from dpgen.tables._read import read_table
-from dpgen.tables._schema import load_schema
+from dpgen.release.config import load_config
+from dpgen.tables import csv_files, source
+from dpgen.tables.read import read_table
+from dpgen.tables.schema import load_schema
+from dpgen.tables.source import Dialect
 
 NUMBER = {"type": "integer", "min": 0, "max": 9}
 SCHEMA = load_schema({"columns": {"a": NUMBER, "b": NUMBER}})
@@ -23,7 +23,7 @@ READERS = {"read": lambda path: read_table(path, SCHEMA, Dialect()), "draft": dp
 def test_too_large_a_table_is_refused_before_a_cell_is_read(
     tmp_path, monkeypatch, reader, kind, limit
 ):
-    monkeypatch.setattr(_source, limit, 99)
+    monkeypatch.setattr(source, limit, 99)
     table = pd.DataFrame({"a": ["no number"] * 100, "b": 1})
     if kind != "frame":
         getattr(table, f"to_{kind}")(table := tmp_path / f"t.{kind}", index=False)
@@ -43,7 +43,7 @@ def test_too_large_a_table_is_refused_before_a_cell_is_read(
     ids=["columns", "cell", "line", "bytes"],
 )
 def test_a_file_past_a_limit_is_refused(tmp_path, monkeypatch, reader, text, message):
-    monkeypatch.setattr(_csv, "MAX_FILE_BYTES", 4_000_000)
+    monkeypatch.setattr(csv_files, "MAX_FILE_BYTES", 4_000_000)
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(dpgen.InputError, match=re.escape(message)):
         READERS[reader](tmp_path / "t.csv")

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from dpgen import InputError, sample
-from dpgen.tables._dialect import Dialect
-from dpgen.tables._read import read_table
-from dpgen.tables._schema import load_schema
+from dpgen.tables.read import read_table
+from dpgen.tables.schema import load_schema
+from dpgen.tables.source import Dialect
 from tests.support import SCHEMA
 
 HEADER = "age,smokes,packs,ward,ill\n"

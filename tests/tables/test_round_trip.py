@@ -9,19 +9,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dpgen import InputError
-from dpgen._progress import silent
-from dpgen.privacy._ledger import Allowance
-from dpgen.privacy._table import PrivateTable
-from dpgen.queries._columns import measure_columns
-from dpgen.tables import _records
-from dpgen.tables._cells import CellError, cell_reader
-from dpgen.tables._column_reader import UNREADABLE, ColumnReader
-from dpgen.tables._dialect import Dialect
-from dpgen.tables._export import export
-from dpgen.tables._header import Header
-from dpgen.tables._read import read_table
-from dpgen.tables._schema import Category, load_schema
-from dpgen.tables._table import Table
+from dpgen.common.progress import silent
+from dpgen.privacy.ledger import Allowance
+from dpgen.privacy.table import PrivateTable
+from dpgen.synthesizers.columns import measure_columns
+from dpgen.tables import csv_files
+from dpgen.tables.cells import UNREADABLE, CellError, ColumnReader, cell_reader
+from dpgen.tables.export import export
+from dpgen.tables.header import Header
+from dpgen.tables.read import read_table
+from dpgen.tables.schema import Category, load_schema
+from dpgen.tables.source import Dialect
+from dpgen.tables.table import Table
 from tests.support import curator
 
 SPELLINGS = ["a", "A", "007", "7", "NA", "a,b", 'say "x"', "two\nlines", "=1+1", " é", "a;b", "x"]
@@ -138,16 +137,16 @@ def test_blocks_and_the_fast_cutter_change_no_cell_and_no_message(rows, separato
     text = "".join(",".join(cells) + end for cells, end in rows).replace(",", separator)
 
     def cut():
-        records = _records.Records(Header(1, separator, ["x", "y"]), [1, 0], 0, "file")
+        records = csv_files.Records(Header(1, separator, ["x", "y"]), [1, 0], 0, "file")
         try:
             chunks = list(records.chunks(io.StringIO(text, newline="")))
         except InputError as error:
             return str(error)
         return [row for c in chunks for row in zip(c.labels, *c.columns, strict=True)]
 
-    with mock.patch.object(_records.Records, "_plain", return_value=None):
+    with mock.patch.object(csv_files.Records, "_plain", return_value=None):
         slowly = cut()
-    with mock.patch.object(_records, "BLOCK_CHARACTERS", block):
+    with mock.patch.object(csv_files, "BLOCK_CHARACTERS", block):
         assert cut() == slowly
 
 

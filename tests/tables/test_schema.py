@@ -3,8 +3,8 @@ import re
 import pytest
 
 from dpgen import InputError
-from dpgen._settings import to_yaml
-from dpgen.tables._schema import load_schema
+from dpgen.common.settings import to_yaml
+from dpgen.tables.schema import load_schema
 from tests.support import ROOT
 
 

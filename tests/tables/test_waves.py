@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from dpgen.tables._waves import Waves
+from dpgen.privacy.one_pass import Waves
 
 SIZES, ORDERED = (5, 2, 3), (4, 0, 3)  # the first number has a code for missing values
 SHARES = [np.array([0.4, 0.2, 0.1, 0.1, 0.2]), np.array([0.5, 0.5]), np.array([0.2, 0.5, 0.3])]

@@ -1,1 +1,1 @@
-"""Internal. Membership attacks on simulated tables, which bound the true ε from below."""
+"""Membership attacks that give a lower bound on the ε that a method really has."""

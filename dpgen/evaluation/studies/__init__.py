@@ -1,1 +1,1 @@
-"""Studies: grids of independent cells, the workers that run them, and their folder."""
+"""Grids of repeated experiments, and the workers that run them."""

@@ -1,0 +1,1 @@
+"""The public functions and their results. Import them from `dpgen`, and not from here."""

@@ -1,0 +1,42 @@
+"""An attack on a method, to test its claim."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from dpgen.common.settings import Settings
+from dpgen.common.types import PathLike
+from dpgen.evaluation.audit.attacks import run_attacks
+from dpgen.evaluation.audit.black_box import short_config
+from dpgen.evaluation.folders import ResultsFolder
+from dpgen.report.plots import audit_png
+from dpgen.report.progress_bar import progress_bar
+
+FILES = ["audit.json", "audit.png"]
+
+
+class _AuditOptions(Settings):
+    trials: Annotated[int, Field(ge=10, le=100_000)] | None = None
+
+
+def audit(
+    *,
+    epsilon: float,
+    method: str | None = None,
+    delta: float | None = None,
+    trials: int | None = None,
+    out: PathLike | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Attack a method on simulated tables, for a 95% lower bound on its true epsilon.
+
+    The arguments are the flags of `dpgen audit`, and the result is the content of audit.json.
+    A bound over the claim raises nothing: read `passed`.
+    """
+    options = _AuditOptions.from_options({"trials": trials})
+    config = short_config({"method": method, "epsilon": epsilon, "delta": delta})
+    folder = ResultsFolder(out, FILES, saw_real_rows=False)
+    with progress_bar(progress) as watch:
+        result = run_attacks(config, options.trials, watch)
+    folder.write(result.entries(), None if out is None else audit_png(result))
+    return result.entries()

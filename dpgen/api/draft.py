@@ -1,0 +1,36 @@
+"""A keeper's first step, where there is no schema yet."""
+
+from pathlib import Path
+from typing import Any
+
+from dpgen.common.errors import OptionError
+from dpgen.common.files import make_folder, write_bytes
+from dpgen.common.types import PathLike
+from dpgen.release.folder import enclosing_run
+from dpgen.tables.draft import draft
+from dpgen.tables.source import Dialect
+from dpgen.tables.table import TableSource
+
+
+def draft_schema(
+    data: TableSource,
+    *,
+    out: PathLike | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+) -> dict[str, Any]:
+    """Draft a schema from a private table. With `out`, write it there too, with comments.
+
+    The draft is not private, so `train` refuses it until its "confirmed" is set to True.
+    """
+    dialect = Dialect.from_options({"encoding": encoding, "decimal": decimal})
+    if out is not None:
+        if Path(out).exists():
+            raise OptionError("out", f"{out} already exists and is never overwritten.")
+        if run := enclosing_run(Path(out)):
+            raise OptionError("out", f"a draft is private, and {run} may be published.")
+    drafted = draft(data, dialect)
+    if out is not None:
+        make_folder(Path(out).parent)
+        write_bytes(Path(out), drafted.text().encode(), secret=True)
+    return drafted.entries()

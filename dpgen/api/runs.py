@@ -1,0 +1,118 @@
+"""A finished run: loading it, drawing more rows, and checking its claim."""
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from dpgen.common.errors import InputError, OptionError
+from dpgen.common.files import make_folder
+from dpgen.common.settings import Seed, Settings
+from dpgen.common.types import PathLike
+from dpgen.estimation.drawing import Where, parse_where
+from dpgen.evaluation.verification import verification
+from dpgen.release.config import MAX_ROWS, Rows
+from dpgen.release.folder import MANIFEST, PRIVACY, SYNTHETIC, copy_run, read_run
+from dpgen.tables.export import check_export, export
+from dpgen.tables.read import read_unclamped
+from dpgen.tables.source import Dialect
+
+
+class Run:
+    """A run folder. Get one from `train` or `load`."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._stored = read_run(Path(path))
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def path(self) -> Path:
+        return self._stored.path
+
+    @property
+    def privacy(self) -> dict[str, Any]:
+        """The content of privacy.json."""
+        return copy.deepcopy(self._stored.privacy)
+
+    @property
+    def synthetic(self) -> pd.DataFrame:
+        """The rows of synthetic.csv."""
+        as_written = replace(self._stored.schema, missing=())
+        return read_unclamped(self._stored.sound(SYNTHETIC), as_written, Dialect()).to_frame()
+
+    def sample(
+        self, rows: int | None = None, *, where: Where | None = None, seed: int | None = None
+    ) -> pd.DataFrame:
+        """Fresh rows, at no cost in privacy: `dpgen.sample` on this run."""
+        return sample(self, rows, where=where, seed=seed)
+
+    def save(self, out: PathLike) -> None:
+        """Copy the run to a new folder, which `load` opens. Files added since stay behind."""
+        copy_run(self.path, Path(out))
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        """The training steps that have a checkpoint."""
+        return self._stored.steps
+
+    def checkpoint(self, step: int) -> tuple[nn.Module, nn.Module]:
+        """The generator and the discriminator after a step, on the CPU."""
+        checkpoint = self._stored.checkpoint(step)
+        return checkpoint.generator, checkpoint.discriminator
+
+
+def load(run: PathLike) -> Run:
+    """Open a run folder. This needs no private file, and runs no code from the folder."""
+    return Run(run)
+
+
+class _SampleOptions(Settings):
+    rows: Rows | None = None
+    seed: Seed | None = None
+
+
+def sample(
+    run: Run | PathLike,
+    rows: int | None = None,
+    *,
+    where: Where | None = None,
+    seed: int | None = None,
+    out: PathLike | None = None,
+) -> pd.DataFrame:
+    """Draw rows from a run, at no cost in privacy; by default, the noisy count of them.
+
+    `where` maps columns to a value, a range such as "40..60", None for a blank, or a list of
+    those. With `out`, the rows are also written to that new .csv, .parquet or .xlsx file.
+    """
+    options = _SampleOptions.from_options({"rows": rows, "seed": seed})
+    stored = (run if isinstance(run, Run) else Run(run))._stored
+    conditions = [] if where is None else parse_where(where, stored.schema)
+    rows = options.rows or min(stored.noisy_rows, MAX_ROWS)
+    if out is not None:
+        check_export(Path(out), rows)
+        if Path(out).exists():
+            raise OptionError("out", f"{out} already exists and is never overwritten.")
+        make_folder(Path(out).parent)
+    rng = np.random.default_rng(options.seed)
+    table = stored.sample(rows, rng, conditions)
+    if out is not None:
+        export(table, Path(out))
+    return table.to_frame()
+
+
+def verify(run: Run | PathLike) -> dict[str, Any]:
+    """Recompute a run's epsilon with dp-accounting, and check its files against their hashes.
+
+    A failed check raises nothing: read `passed`, and `problems` for what failed. The hashes lie
+    in the folder, so they show damage and not forgery.
+    """
+    path = run.path if isinstance(run, Run) else Path(run)
+    if not any((path / name).is_file() for name in (PRIVACY, MANIFEST)):
+        raise InputError(f"{path} is not a run folder: it has neither {PRIVACY} nor {MANIFEST}.")
+    return verification(path)

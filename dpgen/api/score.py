@@ -1,0 +1,111 @@
+"""The keeper's private answer to the question of how many synthetic rows to use."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from dpgen.api.inputs import Release
+from dpgen.api.runs import Run
+from dpgen.common.errors import InputError, OptionError
+from dpgen.common.settings import Settings
+from dpgen.common.types import PathLike
+from dpgen.evaluation.folders import ResultsFolder
+from dpgen.inference.advice import Z_95
+from dpgen.inference.options import TrajectoryOptions
+from dpgen.inference.stored_advice import FORMAT_VERSION
+from dpgen.inference.trajectory import released_candidates
+from dpgen.privacy.holdout import Answer, open_holdout
+from dpgen.release.config import load_config
+from dpgen.release.folder import CONFIG, holdout_path
+from dpgen.report.progress_bar import progress_bar
+from dpgen.tables.predictives import Predictives
+
+
+class _ScoreOptions(Settings):
+    share: Annotated[float, Field(ge=1e-4, le=1)] = 0.5
+    clip: Annotated[float, Field(ge=0.1, le=100)] = 3.0
+
+
+def score(
+    run: Run | PathLike,
+    *,
+    candidates: PathLike | None = None,
+    holdout_file: PathLike | None = None,
+    share: float | None = None,
+    clip: float | None = None,
+    max_rows: int | None = None,
+    seed: int | None = None,
+    out: PathLike | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Spend `share` of the held-out rows' budget to choose a predictive. Returns answer.json.
+
+    The arguments are the flags of `dpgen evaluate score`. Without a learner's `candidates`, they
+    are fitted to the run's synthetic rows alone, and the answer may be published.
+    """
+    options = _ScoreOptions.from_options({"share": share, "clip": clip})
+    fitting = TrajectoryOptions.from_options({"max_rows": max_rows, "seed": seed})
+    run = run if isinstance(run, Run) else Run(run)
+    if (name := run._stored.holdout) is None:
+        raise OptionError("run", f"{run.path} was trained without --holdout.")
+    given = None if candidates is None else Predictives.load(Path(candidates))
+    if given and fitting.model_fields_set:
+        raise OptionError(min(fitting.model_fields_set), "is not used with --candidates.")
+    with open_holdout(Path(holdout_file or holdout_path(run.path)), name) as rows:
+        rows.require(options.share)
+        _refuse_hopeless(run, rows.noise_sd(options.share) * options.clip)
+        publishable = given is None and rows.private
+        # A learner's candidates were fitted to real rows, and the choice among them shows that.
+        folder = ResultsFolder(out, ["answer.json"], saw_real_rows=not publishable)
+        predictives = given or _fitted_to_release(run, fitting, progress)
+        answer = rows.score(predictives, options.share, options.clip)
+    entries = _advice(answer, predictives) | options.model_dump()
+    entries |= {
+        "share_left": rows.share_left,
+        "publishable": publishable,
+        "privacy": {"private": rows.private, **rows.ledger.statement()},
+    }
+    folder.write(entries)
+    return entries
+
+
+def _refuse_hopeless(run: Run, noise_on_total: float) -> None:
+    """Judged from the run's noisy count, so the refusal tells nothing of the held-out rows."""
+    held = load_config(run.path / CONFIG, {}).holdout or 0
+    rows = max(1, run._stored.noisy_rows * held / (1 - held))
+    if Z_95 * noise_on_total / rows > math.log(2):
+        raise InputError(
+            f"on about {rows:,.0f} held-out rows, the noise on a log score would have sd "
+            f"{noise_on_total / rows:.2g}, so no gain could be clear. Nothing was spent. A larger "
+            "--share or a smaller --clip lowers it."
+        )
+
+
+def _fitted_to_release(run: Run, options: TrajectoryOptions, progress: bool) -> Predictives:
+    synthetic = Release(run, None, None).rows(options.wanted_rows, options.seed)
+    with progress_bar(progress) as watch:
+        predictives = released_candidates(synthetic, options, watch)
+    if predictives is None:
+        raise InputError(f"no fit to the rows of {run.path} passed its diagnostics.")
+    return predictives
+
+
+def _advice(answer: Answer, predictives: Predictives) -> dict[str, Any]:
+    """In the form of advice.json. Without a clear gain, it is the first candidate."""
+    lower, upper = (answer.gain + side * Z_95 * answer.gain_se for side in (-1, 1))
+    schema = predictives.schema
+    return predictives.descriptions[answer.chosen if lower > 0 else 0] | {
+        "best_candidate": answer.chosen,
+        "best_synthetic_rows": predictives.descriptions[answer.chosen]["synthetic_rows"],
+        "gain": answer.gain,
+        "gain_lower": lower,
+        "gain_upper": upper,
+        "log_score": answer.log_score,
+        "log_score_noise_sd": answer.log_score_noise_sd,
+        "noisy_rows": answer.noisy_rows,
+        "target": schema.target,
+        "predictors": [name for name in schema.columns if name != schema.target],
+        "format_version": FORMAT_VERSION,
+    }

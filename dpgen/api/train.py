@@ -1,0 +1,136 @@
+"""The keeper's entry point."""
+
+import inspect
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from pydantic import StrictBool
+
+from dpgen.api.runs import Run
+from dpgen.common.errors import OptionError
+from dpgen.common.progress import Progress, Watcher
+from dpgen.common.settings import Seed, Settings
+from dpgen.common.types import PathLike
+from dpgen.evaluation.plan import Plan, plan
+from dpgen.privacy.table_ledger import TableLedger
+from dpgen.release.config import Config, ConfigSource, load_config
+from dpgen.release.request import Request
+from dpgen.release.training import run_training
+from dpgen.report.progress_bar import progress_bar
+from dpgen.report.run_page import run_page
+from dpgen.report.uploads import tracked_run
+from dpgen.tables.read import read_undeclared
+from dpgen.tables.schema import SchemaSource, load_schema
+from dpgen.tables.source import Dialect
+from dpgen.tables.table import TableSource
+
+
+class _Switches(Settings):
+    insecure_noise_seed: Seed | None = None
+    non_private: StrictBool = False
+    resume: StrictBool = False
+
+
+def train(
+    data: TableSource,
+    schema: SchemaSource,
+    *,
+    out: PathLike | None = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    method: str | None = None,
+    config: ConfigSource | None = None,
+    rows: int | None = None,
+    public: TableSource | None = None,
+    holdout: float | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    wandb: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    insecure_noise_seed: int | None = None,
+    non_private: bool = False,
+    resume: bool = False,
+    ledger: PathLike | None = None,
+    cap: float | None = None,
+    cap_delta: float | None = None,
+    progress: bool = True,
+) -> Run:
+    """Spend (epsilon, delta) on a private table, and write a run to the new folder `out`.
+
+    The arguments are the flags of `dpgen train`. One left as None takes its value from `config`,
+    or else its default; epsilon has none. Bad input raises InputError before anything is spent.
+    A budget is spent once, so a run is always stored: by default in runs/DATE-TIME.
+    """
+    request = _request(**locals())
+    watch_and_train(request, progress)
+    return Run(request.out)
+
+
+def dry_run(data: TableSource, schema: SchemaSource, **options: Any) -> Plan:
+    """Make the checks of `train`, whose arguments it takes, and spend and write nothing.
+
+    The plan follows from the true number of rows, so it is not private.
+    """
+    arguments = inspect.signature(train).bind(data, schema, **options)
+    arguments.apply_defaults()
+    return plan(_request(**arguments.arguments))
+
+
+def _request(
+    data: TableSource, schema: SchemaSource, public: TableSource | None, **rest: Any
+) -> Request:
+    def given(kind: type[Settings]) -> dict[str, Any]:
+        return {name: rest[name] for name in kind.model_fields if rest.get(name) is not None}
+
+    config = load_config(rest["config"], given(Config))
+    dialect = Dialect.from_options(given(Dialect))
+    switches = _Switches.from_options(given(_Switches)).model_dump()
+    ledger = TableLedger.from_options(given(TableLedger)) if given(TableLedger) else None
+    if rest["out"] is None and switches["resume"]:
+        raise OptionError("out", "is required to resume: name the stopped run's folder.")
+    out = _unused_folder() if rest["out"] is None else Path(rest["out"])
+    loaded = load_schema(schema)
+    if public is not None and _same(public, data):
+        raise OptionError(
+            "public", "is the private table. Its rows would be published as they are."
+        )
+    public_rows = None if public is None else read_undeclared(public, loaded, dialect, "public")
+    return Request(data, loaded, dialect, config, out, public_rows, ledger=ledger, **switches)
+
+
+def _unused_folder() -> Path:
+    now = f"{datetime.now():%Y%m%d-%H%M%S}"
+    folders = (Path("runs", f"{now}-{nth}" if nth > 1 else now) for nth in count(1))
+    return next(folder for folder in folders if not folder.exists())
+
+
+def _same(public: TableSource, data: TableSource) -> bool:
+    """By name alone: comparing the rows would be a look at them."""
+    if isinstance(public, str | os.PathLike) and isinstance(data, str | os.PathLike):
+        return Path(public).resolve() == Path(data).resolve()
+    return public is data
+
+
+def watch_and_train(request: Request, progress: bool) -> None:
+    @contextmanager
+    def watching(resolved: Config) -> Iterator[Watcher]:
+        with ExitStack() as stack:
+            watchers = []
+            if resolved.wandb != "off":
+                tracked = tracked_run(resolved, request.out, request.insecure_noise_seed is None)
+                watchers.append(stack.enter_context(tracked))
+            watchers.append(stack.enter_context(progress_bar(progress)))
+
+            def watch(event: Progress) -> None:
+                for watcher in watchers:
+                    watcher(event)
+
+            yield watch
+
+    run_training(request, watching, run_page)

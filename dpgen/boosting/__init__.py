@@ -1,1 +1,0 @@
-"""Internal. The pool, Post-GAN Boosting, marginal rounds and rejection sampling."""

@@ -1,0 +1,154 @@
+"""The commands that learn from a release or score it. Each calls its Python twin."""
+
+import shutil
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+import dpgen
+from dpgen.cli import flags
+
+
+def declare_fit(parser: ArgumentParser) -> None:
+    """Fit a robust Bayesian logistic model."""
+    parser.set_defaults(command=run_fit)
+    flags.learner(parser)
+    add = parser.add_argument
+    add("--advice", metavar="JSON", help="follow a trajectory's advice, or the keeper's answer")
+    add("--predict", metavar="TABLE", help="new rows to give probabilities for")
+    add("--rows", metavar="M", help="synthetic rows in each set (default: all, in one set)")
+    add("--sets", metavar="B", help="random sets of --rows rows to average (default: 20)")
+    add("--loss", help="for synthetic rows: beta (default), weighted, effective or naive")
+    add("--weight", metavar="W", help="of that loss (default: 1.25 for beta, 0.5 for weighted)")
+    flags.model(parser, "")
+    flags.sampler(parser, "nuts (default), svi or hmc (default with --rows or --advice)")
+
+
+def run_fit(**options: Any) -> None:
+    from dpgen.report.wording import INTERVAL_CAVEAT
+
+    result = dpgen.fit(**options)
+    print(result.coefficients.to_string(index=False, float_format="{:.4g}".format))
+    print(f"The fit {'passed' if result.diagnostics['converged'] else 'FAILED'} its diagnostics.")
+    if result.diagnostics["synthetic_rows"]:
+        print(INTERVAL_CAVEAT)
+    predictions = "" if result.predictions is None else ", predictions"
+    print(f"Wrote the coefficients, odds ratios{predictions} and diagnostics to {options['out']}.")
+
+
+def declare_trajectory(parser: ArgumentParser) -> None:
+    """Find how many synthetic rows to use."""
+    parser.set_defaults(command=run_trajectory)
+    flags.learner(parser)
+    add = parser.add_argument
+    add("--test", metavar="TABLE", help="real rows to score on (default: cross-validate --real)")
+    add("--max-rows", metavar="N", help="the most synthetic rows to try (default: 10000)")
+    add("--repeats", metavar="N", help="at each point (default: 20, or 4 of cross-validation)")
+    add("--real-rows", metavar="N,...", help="smaller real counts to branch from")
+    add("--losses", metavar="LOSS,...", help="default: naive,weighted,effective,beta,resampled")
+    add("--weight", metavar="W,...", help="of the weighted loss (default: 0.5)")
+    add("--wandb", metavar="MODE", help="offline or online: the curves, which are NOT PRIVATE")
+    add("--config", metavar="YAML", help="for --wandb: its project, entity and tags")
+    flags.model(parser, ",...")
+    flags.sampler(parser, "hmc (default), svi or nuts")
+
+
+def run_trajectory(**options: Any) -> None:
+    from dpgen.report.wording import evidence, instruction
+
+    advice = dpgen.trajectory(**options).advice
+    print(f"Advice: {instruction(advice)}. {advice['reason']}", *evidence(advice), sep="\n")
+    print(f"Wrote trajectory.html, its plot, tables and advice.json to {options['out']}.")
+
+
+def declare_score(parser: ArgumentParser) -> None:
+    """Choose a predictive privately, on held-out rows."""
+    parser.set_defaults(command=run_score)
+    add = parser.add_argument
+    add("--run", required=True, metavar="RUN", help="a run that was trained with --holdout")
+    add("--out", required=True, metavar="DIR", help="a folder for the answer")
+    add("--candidates", metavar="FILE", help="a learner's (default: fit them to the release)")
+    add("--holdout-file", metavar="FILE", help="the held-out rows, if moved (default: RUN.holdout)")
+    add("--share", metavar="S", help="of those rows' whole budget, to spend now (default: 0.5)")
+    add("--clip", metavar="C", help="the most that a row's log score counts (default: 3)")
+    add("--max-rows", metavar="N", help="for fitting candidates (default: 10000)")
+    add("--seed", metavar="N", help="for fitting candidates; it never reaches the noise")
+    flags.quiet(parser)
+
+
+def run_score(**options: Any) -> None:
+    from dpgen.report.wording import gain_sentence, instruction
+
+    answer = dpgen.score(**options)
+    print(f"Answer: {instruction(answer)}.", gain_sentence(answer), sep="\n")
+    audience = "may be published" if answer["publishable"] else "is for the candidates' owner"
+    audience = audience if answer["privacy"]["private"] else "is NOT PRIVATE"
+    print(f"Wrote {Path(options['out'], 'answer.json')}, which {audience}.")
+    print(f"{answer['share_left']:.0%} of the held-out rows' budget is left.")
+
+
+def declare_utility(parser: ArgumentParser) -> None:
+    """Compare with the real table. Not private."""
+    parser.set_defaults(command=run_utility)
+    add = parser.add_argument
+    add("--synthetic", required=True, metavar="TABLE|RUN", help="the synthetic table, or its run")
+    add("--schema", metavar="YAML", help="required with a table; its run folder has it")
+    add("--config", metavar="YAML", help="for its workload and epsilon (default: the run's)")
+    add("--data", required=True, metavar="TABLE", help="the real training rows")
+    add("--test", metavar="TABLE", help="real rows that training did not see")
+    flags.results(parser)
+    flags.dialect(parser)
+    flags.quiet(parser)
+
+
+def run_utility(**options: Any) -> None:
+    result = dpgen.utility(**options)
+    for ways, rows in result.marginals.groupby("ways"):
+        print(
+            f"{ways}-way marginal error: mean {rows['error'].mean():.4f}, worst "
+            f"{rows['error'].max():.4f} (independent: mean {rows['independent_error'].mean():.4f})"
+        )
+    for name, value in result.overall.items():
+        if not name.startswith("independent_"):
+            floor = result.overall[f"independent_{name}"]
+            print(f"{name}: {_figure(value)} (independent: {_figure(floor)})")
+    if result.prediction is not None:
+        print(result.prediction.to_string(index=False, float_format="{:.4f}".format))
+    print(
+        f"Wrote utility.html and its tables to {options['out']}. They are not private, and "
+        "review.xlsx holds real rows."
+    )
+
+
+def _figure(value: float | None) -> str:
+    return "unknown" if value is None else f"{value:.4g}"
+
+
+KEYS = ("variant", "epsilon", "real_rows", "loss")  # repeated wherever a wide summary is folded
+
+
+def declare_study(parser: ArgumentParser) -> None:
+    """Compare methods or losses over a grid of epsilons and repeats. Not private."""
+    parser.set_defaults(command=run_study)
+    add = parser.add_argument
+    add("--config", required=True, metavar="YAML", help="the study; see configs/studies")
+    add("--data", metavar="TABLE", help="the real table, for all but a Gaussian study")
+    add("--schema", metavar="YAML", help="its schema")
+    add("--out", required=True, metavar="DIR", help="for the results; a stopped study goes on")
+    add("--workers", metavar="N", help="local processes (default: a GPU or a core each; 0: none)")
+    add("--cluster", metavar="ADDRESS", help="a Dask scheduler; it and its workers see the rows")
+    flags.dialect(parser)
+    flags.quiet(parser)
+
+
+def run_study(**options: Any) -> None:
+    study, out = dpgen.study(**options), options["out"]
+    lines, width = study.summary.dropna(axis=1, how="all"), shutil.get_terminal_size().columns
+    lines = lines.set_index([key for key in KEYS if key in lines])
+    print(lines.to_string(float_format="{:.4g}".format, na_rep="", line_width=width))
+    if study.failures:
+        raise ChildProcessError(
+            f"the study is not whole. In {out}, failures.txt says why, and partial.csv has the "
+            "other cells. Repeat the command to try the failed ones again."
+        )
+    print(f"The results are in {out}: study.csv, summary.csv and study.png.")

@@ -1,0 +1,1 @@
+"""What every folder uses: errors, settings, atomic files, progress and the device."""

@@ -1,0 +1,72 @@
+"""Halving a table so that the half keeps its marginals. This is post-processing."""
+
+import numpy as np
+
+from dpgen.common.types import Ints
+from dpgen.marginals.marginal import Axis, CodedRows, Marginal
+from dpgen.marginals.one_hot import block_starts
+from dpgen.marginals.workload import some_sets
+from dpgen.tables.coding import CODE
+from dpgen.tables.schema import Number
+from dpgen.tables.table import Table
+
+PAIRS_AT_ONCE = 32  # each is blind to the others of its batch
+MOST_SETS = 100  # of pairs of columns, and of triples
+QUANTILES = 10
+
+
+def balanced_part(table: Table, halvings: int, rng: np.random.Generator) -> Ints:
+    """The rows left after some halvings. Each is kept with probability exactly 2^−halvings."""
+    kept: Ints = np.arange(len(table))
+    if halvings:
+        groups = _groups(table)
+        marginals = _low_order_marginals(groups, rng)
+        for _ in range(halvings):
+            kept = kept[_balanced_half(CodedRows(groups[kept]), marginals, rng)]
+    return kept
+
+
+def _balanced_half(rows: CodedRows, marginals: list[Marginal], rng: np.random.Generator) -> Ints:
+    """One row of each two neighbours, chosen greedily to even out the marginals of the halves.
+
+    The halves are treated alike, and a coin says which is which, so no row is favoured.
+    """
+    starts = block_starts([marginal.size for marginal in marginals])
+    cells = np.stack([rows.cells(marginal) for marginal in marginals], dtype=np.int32)
+    cells = np.ascontiguousarray(cells.T) + np.array(starts, dtype=np.int32)
+    # A cell's chance error is the root of its count, so this lowers the total absolute error.
+    steps = np.concatenate([rows.counts(marginal) for marginal in marginals]).clip(1) ** -0.5
+    excess = np.zeros(len(steps))  # kept less dropped, in steps
+
+    pairs = rng.permutation(len(rows) // 2)
+    kept = 2 * np.arange(len(pairs)) + rng.integers(2, size=len(pairs))
+    for start in range(0, len(pairs), PAIRS_AT_ONCE):
+        batch = pairs[start : start + PAIRS_AT_ONCE]
+        ours, theirs = cells[kept[batch]], cells[kept[batch] ^ 1]
+        swap = excess.take(ours).sum(axis=1) > excess.take(theirs).sum(axis=1)
+        ours[swap], theirs[swap] = theirs[swap], ours[swap]
+        kept[batch] ^= swap
+        np.add.at(excess, ours.ravel(), steps.take(ours.ravel()))
+        np.subtract.at(excess, theirs.ravel(), steps.take(theirs.ravel()))
+    return kept
+
+
+def _groups(table: Table) -> Ints:
+    """Each cell's category, or its quantile among its column's numbers. Blanks are group 0."""
+    groups = np.zeros(table.values.shape, dtype=CODE, order="F")
+    levels = np.arange(1, QUANTILES) / QUANTILES
+    for at, column in enumerate(table.schema.columns.values()):
+        present = ~np.isnan(table.values[:, at])
+        values = table.values[present, at]
+        if isinstance(column, Number) and len(values):
+            values = np.searchsorted(np.unique(np.quantile(values, levels, method="lower")), values)
+        groups[present, at] = values + 1
+    return groups
+
+
+def _low_order_marginals(groups: Ints, rng: np.random.Generator) -> list[Marginal]:
+    """Every column, and a random few of the pairs and triples that are small enough to fill."""
+    axes = [Axis.whole(at, int(last) + 1) for at, last in enumerate(groups.max(axis=0))]
+    sets = (s for ways in (2, 3) for s in some_sets(range(len(axes)), ways, MOST_SETS, rng))
+    joint = (Marginal(tuple(axes[at] for at in chosen)) for chosen in sets)
+    return [Marginal((axis,)) for axis in axes] + [m for m in joint if m.size <= 4 * len(groups)]

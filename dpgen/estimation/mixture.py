@@ -1,0 +1,69 @@
+"""The mixture: weighted rows of codes, and the bins that turn codes into values."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpgen.common.types import Floats, Ints
+from dpgen.estimation.balancing import balanced_part
+from dpgen.estimation.drawing import accepted_values, check_rate, possible
+from dpgen.estimation.resampling import systematic
+from dpgen.tables.coding import Coding
+from dpgen.tables.conditions import Condition
+from dpgen.tables.table import Table
+
+log = logging.getLogger(__name__)
+
+FEW_DISTINCT_ROWS = 100
+MOST_BALANCED_ROWS = 2**17
+MOST_HALVINGS = 3
+
+
+@dataclass(frozen=True)
+class Mixture:
+    coding: Coding
+    codes: Ints
+    weights: Floats
+
+    def __post_init__(self) -> None:
+        if self.codes.shape != (len(self.weights), len(self.coding.sizes)):
+            raise ValueError("the codes do not match the weights and the schema")
+        if self.codes.dtype.kind != "i" or self.weights.ndim != 1:
+            raise ValueError("the codes or the weights are of the wrong kind")
+        if not ((self.codes >= 0) & (self.codes < self.coding.sizes)).all():
+            raise ValueError("a code is outside its column")
+        if not ((self.weights >= 0).all() and 0 < self.weights.sum() < np.inf):
+            raise ValueError("the weights are not a distribution")
+
+    def sample(self, rows: int, rng: np.random.Generator, where: Sequence[Condition] = ()) -> Table:
+        """Rows that each follow the mixture, and together match it better than chance would.
+
+        A surplus is drawn, and halved again and again so as to keep its low-order marginals.
+        """
+        halvings = int(np.clip(math.log2(MOST_BALANCED_ROWS / rows), 0, MOST_HALVINGS))
+        order = np.lexsort(self.codes.T[np.argsort(self.coding.sizes)[::-1]])
+        weights = self.weights * possible(self.coding, self.codes, where) if where else self.weights
+        check_rate(share := float(weights.sum() / self.weights.sum()))
+        if where:
+            _warn_of_repeats(weights, rows)
+            halvings = 0
+            order = order[weights[order] > 0]
+
+        def draw(size: int) -> Ints:
+            return self.codes[order[systematic(weights[order], size, rng)]]
+
+        if where or self.coding.schema.rules:
+            values = accepted_values(self.coding, draw, rows << halvings, where, share, rng)
+            table = Table(self.coding.schema, values)
+        else:
+            table = self.coding.decode(draw(rows << halvings), rng)
+        return table.take(rng.permutation(balanced_part(table, halvings, rng)))
+
+
+def _warn_of_repeats(weights: Floats, rows: int) -> None:
+    effective = weights.sum() ** 2 / np.square(weights).sum()
+    if effective < min(rows, FEW_DISTINCT_ROWS):
+        log.warning(f"Only about {effective:.0f} of the model's rows meet --where, so they repeat.")

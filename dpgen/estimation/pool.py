@@ -1,0 +1,52 @@
+"""The pool: weighted rows drawn from generators, each remembering the softmaxes it came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from dpgen.common.types import Floats, Ints
+from dpgen.estimation.resampling import draw_codes, systematic
+from dpgen.tables.coding import CODE
+
+LEAST_PROBABILITY = 1e-30  # added before a logarithm, as a softmax can round to zero
+
+
+@dataclass(frozen=True)
+class Pool:
+    codes: Ints
+    weights: Floats
+    latents: Ints
+    log_probabilities: list[Floats]  # for each column, log p(code | latent) at [latent, code]
+    power: float = 1.0  # on what a latent adds to those, when rows are renewed
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [block.shape[1] for block in self.log_probabilities]
+
+    @classmethod
+    def of_mixture(cls, blocks: Sequence[Floats], rows: int, rng: np.random.Generator) -> Self:
+        """Rows from an even mixture whose latents give each column the softmax `blocks[column]`."""
+        logs = [np.log(block + LEAST_PROBABILITY, dtype=np.float32) for block in blocks]
+        latents = np.arange(rows) % len(logs[0])
+        codes = np.empty((rows, len(logs)), dtype=CODE, order="F")
+        for column, block in enumerate(logs):
+            codes[:, column] = draw_codes([(block, latents)], rng)
+        return cls(codes, np.full(rows, 1 / rows), latents, logs)
+
+    def reweighted(self, weights: Floats) -> Self:
+        return replace(self, weights=weights / weights.sum())
+
+    def resampled(self, rows: int, rng: np.random.Generator) -> Self:
+        """Equally weighted rows, with each of these repeated in proportion to its weight."""
+        kept = systematic(self.weights, rows, rng)
+        return replace(
+            self,
+            codes=np.asfortranarray(self.codes[kept]),
+            weights=np.full(rows, 1 / rows),
+            latents=self.latents[kept],
+        )

@@ -1,0 +1,149 @@
+"""Everything that the keeper's check finds: a release, and the floor, against the real rows."""
+
+import logging
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dpgen.common.progress import Progress, Watcher, silent
+from dpgen.estimation.mixture import Mixture
+from dpgen.estimation.pool import Pool
+from dpgen.evaluation.marginal_errors import (
+    decile_coding,
+    marginal_errors,
+    subgroup_errors,
+    workload_errors,
+)
+from dpgen.evaluation.matches import exact_matches
+from dpgen.evaluation.model_scores import (
+    compared_coefficients,
+    pmse_ratio,
+    prediction_scores,
+    regression_scores,
+)
+from dpgen.marginals.workload import Workload
+from dpgen.privacy.curator import Curator
+from dpgen.privacy.ledger import Allowance, Ledger
+from dpgen.privacy.table import PrivateTable
+from dpgen.release.config import Config
+from dpgen.release.methods import METHODS
+from dpgen.release.stages import pool_rows
+from dpgen.synthesizers.columns import measure_columns
+from dpgen.tables.coding import Coding
+from dpgen.tables.features import MAX_TERMS, with_outcome, without_wide_categories
+from dpgen.tables.schema import Category, Number, Schema
+from dpgen.tables.table import Table
+
+log = logging.getLogger(__name__)
+
+MOST_REGRESSIONS = 30
+STEPS = 5
+
+
+@dataclass(frozen=True)
+class Tables:
+    real: Table
+    synthetic: Table
+    independent: Table
+    test: Table | None
+
+    @property
+    def made(self) -> dict[str, Table]:
+        return {"synthetic": self.synthetic, "independent": self.independent}
+
+    def narrowed(self, schema: Schema) -> "Tables":
+        return Tables(**{role: rows and rows.narrowed(schema) for role, rows in vars(self).items()})
+
+
+@dataclass(frozen=True, eq=False)
+class Utility:
+    """The content of the CSV files with these names, and of overall.json."""
+
+    marginals: pd.DataFrame
+    prediction: pd.DataFrame | None
+    regressions: pd.DataFrame
+    overall: dict[str, float | None]
+    subgroups: pd.DataFrame
+    effects: pd.DataFrame | None
+    matches: pd.DataFrame
+
+
+def assess(tables: Tables, workload: Workload, coding: Coding | None, watch: Watcher) -> Utility:
+    """`coding` gives the workload's cells, where the rows come from a run."""
+    real, made = tables.real, tables.made
+    schema = without_wide_categories(real.schema)
+    small = _has_few_terms(schema)
+    if tables.test is None:
+        log.warning("With no test rows, models are scored on the training rows, which flatters.")
+    watch(Progress("utility", 0, STEPS))
+    marginals = marginal_errors(tables.synthetic, real)
+    marginals["independent_error"] = marginal_errors(tables.independent, real)["error"]
+    watch(Progress("utility", 1, STEPS))
+
+    overall: dict[str, float | None] = {}
+    for prefix, table in {"": tables.synthetic, "independent_": tables.independent}.items():
+        scores = workload_errors(table, real, workload, coding)
+        scores["pmse_ratio"] = pmse_ratio(table, real)
+        overall |= {prefix + name: None if math.isnan(x) else x for name, x in scores.items()}
+    watch(Progress("utility", 2, STEPS))
+
+    subgroups = subgroup_errors({"real": real, **made}, decile_coding(real))
+    matches = exact_matches(made, real, tables.test)
+    watch(Progress("utility", 3, STEPS))
+
+    tables = tables.narrowed(schema)
+    scored, sources = tables.real, tables.made
+    if tables.test is not None:
+        scored, sources = tables.test, tables.made | {"real": tables.real}
+    prediction = effects = None
+    if small and schema.positive is not None:
+        known = _with_outcomes(tables)
+        test = known["real"] if tables.test is None else with_outcome(tables.test, "test")
+        prediction = prediction_scores({r: known[r] for r in sources if r in known}, test)
+        effects = compared_coefficients(known)
+    watch(Progress("utility", 4, STEPS))
+    numeric = [name for name, column in schema.columns.items() if isinstance(column, Number)]
+    regressions = regression_scores(sources, scored, numeric[:MOST_REGRESSIONS] if small else [])
+    watch(Progress("utility", STEPS, STEPS))
+    return Utility(marginals, prediction, regressions, overall, subgroups, effects, matches)
+
+
+def _with_outcomes(tables: Tables) -> dict[str, Table]:
+    """The floor is not the user's table, so it loses its rows without an outcome in silence."""
+    floor = tables.independent
+    target, _ = floor.schema.outcome()
+    floor = floor.take(~np.isnan(floor.column(target)))
+    return {
+        "real": with_outcome(tables.real, "real"),
+        "synthetic": with_outcome(tables.synthetic, "synthetic"),
+    } | ({"independent": floor} if len(floor) else {})
+
+
+def _has_few_terms(schema: Schema) -> bool:
+    columns = schema.columns.values()
+    terms = sum(c.nullable + (len(c.values) - 1 if isinstance(c, Category) else 1) for c in columns)
+    if terms > MAX_TERMS:
+        log.warning(f"No models are fitted, as the schema gives over {MAX_TERMS:,} terms.")
+    return terms <= MAX_TERMS
+
+
+def independent_rows(real: Table, rows: int, config: Config) -> Table:
+    """What the `independent` method makes at the config's budget, or with no noise if it has none.
+
+    The noise is seeded, so that a check can be repeated. These rows are never written.
+    """
+    rng = np.random.default_rng(0)
+    if config.epsilon is None:
+        shuffled = [np.resize(rng.permutation(column), rows) for column in real.values.T]
+        return Table(real.schema, rng.permuted(np.column_stack(shuffled), axis=0))
+    ledger = Ledger(config.epsilon, config.delta)
+    table = PrivateTable(real, Curator(ledger, insecure_noise_seed=0))
+    shares = METHODS["independent"].shares
+    parts = {stage: Allowance(stage, ledger.rho * share) for stage, share in shares.items()}
+    noisy_rows = table.count(parts["count"])
+    columns, _ = measure_columns(table, noisy_rows, parts["columns"], silent)
+    blocks = [column[None] for column in columns.shares]
+    pool = Pool.of_mixture(blocks, pool_rows(Config(), noisy_rows), rng)
+    return Mixture(columns.coding, pool.codes, pool.weights).sample(rows, rng)

@@ -1,0 +1,121 @@
+"""The attack on a whole method: it knows every other row, and reads only the run folder."""
+
+import logging
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dpgen.common.progress import Report
+from dpgen.evaluation.audit.bounds import Scores
+from dpgen.evaluation.folders import check_run
+from dpgen.marginals.marginal import CodedRows
+from dpgen.privacy.laplace import noise_scale
+from dpgen.privacy.ledger import Ledger
+from dpgen.release.config import Config, load_config
+from dpgen.release.folder import SYNTHETIC, StoredRun, read_run
+from dpgen.release.request import Request
+from dpgen.release.training import run_training
+from dpgen.tables.read import read_unclamped
+from dpgen.tables.schema import load_schema
+from dpgen.tables.source import Dialect
+from dpgen.tables.table import Table
+
+ROWS = 30
+CATEGORY = {"type": "category", "values": list("abcdefgh")}
+SCHEMA = {"columns": {"u": CATEGORY, "v": CATEGORY, "x": {"type": "integer", "min": 0, "max": 2}}}
+LAPLACE_SCHEMA = {"columns": {"x": {"type": "float", "min": 0, "max": 1}}}
+
+# Every stage keeps its share of the budget, and spends it in a few large steps.
+SHORT_RUN = {
+    "seed": 0,
+    "device": "cpu",
+    "gan": {"steps": 3, "checkpoints": 2, "batch_size": 16, "generator_width": 4, "teachers": 4},
+    "boosting": {"pool_rows": 1000, "rounds": 2},
+    "marginals": {"rounds": 2},
+    "queries": {"rounds": 3, "draws": 2},
+}
+
+
+def short_config(options: Mapping[str, Any]) -> Config:
+    """The config of each trial, or the error that a trial would raise."""
+    config = load_config(SHORT_RUN, options)
+    table = _neighbours(config.method)[0]
+    check_run(table, config, _public(config.method))
+    if config.method == "laplace":
+        noise_scale(table.schema, config.epsilon or 0)
+    else:
+        Ledger(config.epsilon or 0, config.delta)
+    return config
+
+
+def _neighbours(method: str) -> tuple[Table, Table]:
+    """The canary is alone in each of its cells, and at the far end of the numbers' range."""
+    if method == "laplace":
+        schema = load_schema(LAPLACE_SCHEMA)
+        return Table(schema, np.zeros((1, 1))), Table(schema, np.ones((1, 1)))
+    common = Table(load_schema(SCHEMA), np.zeros((ROWS, 3)))
+    return common, common.joined(Table(common.schema, np.array([[7.0, 7, 2]])))
+
+
+def _public(method: str) -> Table | None:
+    """Both kinds of row, so that a mixture of them can show the canary."""
+    return _neighbours(method)[1].take(slice(-2, None)) if method == "pmw-pub" else None
+
+
+def black_box_scores(config: Config, pairs: int, report: Report) -> Scores:
+    tables, public = _neighbours(config.method), _public(config.method)
+    scores = []
+    with _without_advice():
+        for pair in range(pairs):
+            scores.append([_trial(table, public, config, tables) for table in tables])
+            report(pair + 1, pairs)
+    return Scores(*np.array(scores).swapaxes(0, 1))
+
+
+def _trial(
+    table: Table, public: Table | None, config: Config, tables: Sequence[Table]
+) -> list[float]:
+    with tempfile.TemporaryDirectory() as folder:
+        given = table.to_frame(), table.schema, Dialect(), config, Path(folder), public
+        unwatched = nullcontext(lambda progress: None)
+        run_training(Request(*given, resumable=False), lambda _: unwatched)
+        return _statistics(read_run(Path(folder)), tables)
+
+
+def _statistics(run: StoredRun, tables: Sequence[Table]) -> list[float]:
+    """Each tends to be higher with the canary."""
+    rows = read_unclamped(run.path / SYNTHETIC, run.schema, Dialect()).values
+    like_canary = rows == tables[1].values[-1]
+    from_rows = [rows[:, -1].max(), like_canary.mean(), like_canary.all(axis=1).mean()]
+    if run.mixture is None:
+        return from_rows
+    coded = [CodedRows(run.mixture.coding.encode(table)) for table in tables]
+    codes, weights = run.mixture.codes, run.mixture.weights
+    mass = weights @ (codes == coded[1].codes[-1]).mean(axis=1) / weights.sum()
+    return [_log_likelihood_ratio(run, coded), mass, run.noisy_rows, *from_rows]
+
+
+def _log_likelihood_ratio(run: StoredRun, coded: Sequence[CodedRows]) -> float:
+    """Of the stored noisy marginals. Where cells' noise is independent, no test does better."""
+    ratio = 0.0
+    for measured in run.measurements():
+        without, within = (rows.counts(measured.marginal) for rows in coded)
+        errors = measured.counts - (without + within) / 2
+        ratio += float((within - without) @ errors) / measured.sd**2
+    return ratio
+
+
+@contextmanager
+def _without_advice() -> Iterator[None]:
+    """Each run would warn that its table is too small."""
+    logger = logging.getLogger("dpgen")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

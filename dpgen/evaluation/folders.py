@@ -1,0 +1,83 @@
+"""Where evaluations write: a folder of results apart from runs, and runs that are thrown away."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dpgen.common.errors import OptionError
+from dpgen.common.files import make_folder, write_bytes, write_json
+from dpgen.common.types import PathLike
+from dpgen.release.config import Config
+from dpgen.release.folder import StoredRun, enclosing_run, read_run
+from dpgen.release.request import Request, settled_config
+from dpgen.release.training import run_training
+from dpgen.tables.source import Dialect
+from dpgen.tables.table import Table
+
+NOTICE = (
+    "The results in this folder were computed from real rows, without noise.\n"
+    "They are not differentially private. Protect them as you do the rows.\n"
+)
+
+
+class ResultsFolder:
+    """Checked when it is made, so that a long computation is not refused at its end."""
+
+    def __init__(self, out: PathLike | None, names: Sequence[str], saw_real_rows: bool) -> None:
+        self._path = None if out is None else Path(out)
+        self._names, self._saw_real_rows = names, saw_real_rows
+        if self._path is None:
+            return
+        if saw_real_rows and enclosing_run(self._path):
+            raise OptionError(
+                "out", f"{out} is in a run folder, and these results may not be published."
+            )
+        for name in names:
+            if (self._path / name).exists():
+                raise OptionError(
+                    "out", f"{self._path / name} already exists. Name another folder."
+                )
+        make_folder(self._path)
+
+    def write(self, *contents: pd.DataFrame | dict[str, Any] | bytes | None) -> None:
+        """Write the files, in the order of their names."""
+        if self._path is None:
+            return
+        if self._saw_real_rows:
+            write_bytes(self._path / "NOT_PRIVATE.txt", NOTICE.encode())
+        for name, content in zip(self._names, contents, strict=True):
+            if isinstance(content, pd.DataFrame):
+                write_bytes(self._path / name, content.to_csv(index=False).encode())
+            elif isinstance(content, dict):
+                write_json(self._path / name, content)
+            elif content is not None:
+                write_bytes(self._path / name, content)
+
+
+def check_run(
+    private: Table, config: Config, public: Table | None = None, non_private: bool = False
+) -> None:
+    """Raise now whatever `scratch_run` would for its settings."""
+    with tempfile.TemporaryDirectory() as folder:
+        given = "", private.schema, Dialect(), config, Path(folder), public
+        settled_config(Request(*given, non_private=non_private))
+
+
+def scratch_run(
+    private: Table,
+    config: Config,
+    public: Table | None = None,
+    non_private: bool = False,
+    *,
+    within: Path | None = None,
+) -> StoredRun:
+    """Its folder, made `within` another, is gone when this returns, but it can still be sampled."""
+    with tempfile.TemporaryDirectory(dir=within) as folder:
+        given = private.to_frame(), private.schema, Dialect(), config, Path(folder), public
+        unwatched = nullcontext(lambda progress: None)
+        run_training(Request(*given, non_private=non_private, resumable=False), lambda _: unwatched)
+        return read_run(Path(folder))

@@ -1,0 +1,128 @@
+"""Scores from models fitted to each table: predictions, coefficients and the pMSE ratio.
+
+The pMSE ratio (Snoke et al. 2018) says how well a tree tells synthetic rows from real ones.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
+from sklearn.tree import DecisionTreeClassifier
+
+from dpgen.common.types import Bools, Floats
+from dpgen.inference.options import PRIOR_SD
+from dpgen.tables.features import Features, labels
+from dpgen.tables.table import Table
+
+MOST_FOREST_ROWS = 20_000  # for each tree
+MOST_REGRESSION_ROWS = 100_000
+
+
+def prediction_scores(sources: Mapping[str, Table], test: Table) -> pd.DataFrame:
+    """The scores on `test` of three classifiers, each fitted to each source."""
+    outcomes = labels(test)
+    rankable = 0 < outcomes.sum() < len(outcomes)
+    rows = []
+    for source, table in sources.items():
+        features, seen = Features.scaled_to([table]), labels(table)
+        models = {
+            "logistic": LogisticRegression(max_iter=1_000),
+            "random_forest": RandomForestClassifier(
+                min_samples_leaf=5, max_samples=min(len(table), MOST_FOREST_ROWS), random_state=0
+            ),
+            "boosted_trees": HistGradientBoostingClassifier(
+                max_depth=4, early_stopping=False, random_state=0
+            ),
+        }
+        for name, model in models.items():
+            fitted = model if 0 < seen.sum() < len(seen) else DummyClassifier()
+            fitted.fit(features.matrix(table), seen)
+            risks = fitted.predict_proba(features.matrix(test)) @ fitted.classes_
+            rows.append(
+                {
+                    "model": name,
+                    "trained_on": source,
+                    "auroc": roc_auc_score(outcomes, risks) if rankable else np.nan,
+                    "log_score": log_loss(outcomes, risks, labels=[False, True]),
+                    "accuracy": np.mean((risks > 0.5) == outcomes),
+                    "pr_auc": average_precision_score(outcomes, risks) if rankable else np.nan,
+                }
+            )
+    return pd.DataFrame(rows)
+
+
+def regression_scores(
+    sources: Mapping[str, Table], test: Table, columns: Iterable[str]
+) -> pd.DataFrame:
+    """The RMSE on `test` of a linear model of each numeric column on all the others."""
+    rows = []
+    for column in columns:
+        scored = _predicting(test, column)
+        for source, table in sources.items():
+            seen = _predicting(table, column)
+            if len(seen) and len(scored):
+                features = Features.scaled_to([seen])
+                # The slight penalty only settles terms that the rows cannot tell apart.
+                model = Ridge(alpha=1).fit(features.matrix(seen), seen.column(column))
+                errors = model.predict(features.matrix(scored)) - scored.column(column)
+                rows.append((column, source, np.sqrt(np.square(errors).mean())))
+    return pd.DataFrame(rows, columns=["column", "trained_on", "rmse"])
+
+
+def _predicting(table: Table, column: str) -> Table:
+    known = np.flatnonzero(~np.isnan(table.column(column)))
+    spaced = known[:: 1 + len(known) // MOST_REGRESSION_ROWS]
+    return Table(replace(table.schema, target=column, positive=None), table.values[spaced])
+
+
+SDS_95 = 1.96
+COLUMNS = ["term", "trained_on", "mean", "sd", "lower", "upper", "scale"]
+
+
+def compared_coefficients(tables: Mapping[str, Table]) -> pd.DataFrame:
+    """Modes and normal intervals, on the columns' own scale. A table of one outcome has none.
+
+    `scale` is a number's sd in the table named "real". A weak prior keeps rare terms finite.
+    """
+    features = Features.scaled_to([tables["real"]])
+    terms, scales, fitted = [term.name for term in features.terms], features.scales, []
+    for role, table in tables.items():
+        matrix, outcomes = features.matrix(table), labels(table)
+        if not terms or not 0 < outcomes.sum() < len(outcomes):
+            continue
+        model = LogisticRegression(C=PRIOR_SD**2, fit_intercept=False, solver="newton-cholesky")
+        risks = model.fit(matrix, outcomes).predict_proba(matrix)[:, 1]
+        precision = (matrix.T * (risks * (1 - risks))) @ matrix + np.eye(features.width) / model.C
+        mean = model.coef_[0, 1:] / scales
+        sd = np.sqrt(np.diag(np.linalg.inv(precision)))[1:] / scales
+        values = terms, role, mean, sd, mean - SDS_95 * sd, mean + SDS_95 * sd, scales
+        fitted.append(pd.DataFrame(dict(zip(COLUMNS, values, strict=True))))
+    return pd.concat(fitted, ignore_index=True) if fitted else pd.DataFrame(columns=COLUMNS)
+
+
+LEAVES, LEAST_LEAF_ROWS = 64, 20
+SHUFFLES = 8
+MOST_ROWS, MOST_CELLS = 20_000, 1_000_000  # of each table
+
+
+def pmse_ratio(synthetic: Table, real: Table) -> float:
+    """The propensities' mean squared error, over its mean under shuffled labels. 1 is ideal."""
+    rng = np.random.default_rng(0)
+    most = min(MOST_ROWS, MOST_CELLS // len(real.schema.columns))
+    parts = [table.values[rng.permutation(len(table))[:most]] for table in (synthetic, real)]
+    rows = np.concatenate(parts)
+    made = np.arange(len(rows)) < len(parts[0])
+    by_chance = np.mean([_pmse(rows, rng.permutation(made)) for _ in range(SHUFFLES)])
+    return float(_pmse(rows, made) / by_chance) if by_chance > 1e-12 else np.nan
+
+
+def _pmse(rows: Floats, made: Bools) -> float:
+    tree = DecisionTreeClassifier(
+        max_leaf_nodes=LEAVES, min_samples_leaf=LEAST_LEAF_ROWS, random_state=0
+    )
+    return float(np.square(tree.fit(rows, made).predict_proba(rows)[:, 1] - made.mean()).mean())

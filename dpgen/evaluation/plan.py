@@ -1,0 +1,82 @@
+"""A dry run: the checks of a run, and what it would take. It sees the true number of rows."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dpgen.common.errors import OptionError
+from dpgen.privacy.laplace import noise_scale
+from dpgen.release.config import Config
+from dpgen.release.domains import STAGE, warn_of_few_rows
+from dpgen.release.query_methods import most_codes
+from dpgen.release.request import Request, check_output, new_ledger, settled_config
+from dpgen.release.spending import adapted_shares, warn_of_weak_settings
+from dpgen.release.stages import pool_rows
+from dpgen.tables.read import read_private
+from dpgen.tables.schema import Schema
+
+# Each method's work, beside the default's. These and the terms in `_cost` are fitted to the
+# figures in docs/accuracy.md and docs/methods.md.
+EFFORT = {"pategan": 3, "fem": 3, "hdmm": 1.5, "privbayes": 0.4, "independent": 0.3, "laplace": 0}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `train` would do. Time is for one core; it and memory may be off by half or double."""
+
+    method: str
+    epsilon: float | None
+    rows: int
+    shares: Mapping[str, float]
+    seconds: float
+    gigabytes: float
+
+    def __str__(self) -> str:
+        budget = "with no privacy" if self.epsilon is None else f"at epsilon {self.epsilon:g}"
+        time = f"{self.seconds:.0f} s" if self.seconds < 120 else f"{self.seconds / 60:.0f} minutes"
+        return "\n".join(
+            [
+                f"The inputs pass. {self.method} would train on {self.rows:,} rows {budget}.",
+                "The budget's split:",
+                *(f"  {stage:<10} {share:6.1%}" for stage, share in self.shares.items()),
+                f"Expected time: about {time} on one core.",
+                f"Expected memory: about {self.gigabytes:.1f} GB.",
+                "Nothing was spent or written.",
+            ]
+        )
+
+
+def plan(request: Request) -> Plan:
+    if request.resume:
+        raise OptionError("resume", "does not go with --dry-run.")
+    config, schema = settled_config(request), request.schema
+    check_output(request)
+    nearest = next(folder for folder in request.out.resolve().parents if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise OptionError("out", f"cannot write to {nearest}.")
+    table, persons = read_private(request.data, schema, request.dialect)
+    kept = len(table) if persons is None else int(persons.max()) + 1
+    rows = round(kept * (1 - (config.holdout or 0)))
+    shares = config.budget.model_dump(exclude_none=True)
+    if config.method == "laplace":
+        noise_scale(schema, config.epsilon or 0)
+        shares = {"rows": 1}
+    elif config.epsilon:
+        ledger = new_ledger(config, schema)
+        warn_of_weak_settings(max(rows, 1), len(schema.columns), ledger)
+        if config.adapt_budget:
+            shares = adapted_shares(shares, rows, len(schema.columns), ledger.rho)
+        if schema.undeclared:
+            warn_of_few_rows(schema, rows, ledger.rho * shares[STAGE] / sum(shares.values()))
+    split = {stage: share / sum(shares.values()) for stage, share in shares.items()}
+    return Plan(config.method, config.epsilon, rows, split, *_cost(config, schema, rows))
+
+
+def _cost(config: Config, schema: Schema, rows: int) -> tuple[float, float]:
+    """Seconds and gigabytes, for start-up, the cells read and written, the pool and the GAN."""
+    columns, codes = len(schema.columns), sum(most_codes(schema))
+    cells, pool = (rows + (config.rows or rows)) * columns, pool_rows(config, rows)
+    pool_seconds = 3e-6 * pool * columns + 4e-3 * columns**2 + 1e-2 * codes
+    seconds = 6 + 1.5e-6 * cells + EFFORT.get(config.method, 1) * pool_seconds
+    seconds += (config.gan.steps or 0) * (3e-3 + 1e-5 * codes)
+    return seconds, 0.8 + 1.2e-8 * cells + 2.5e-8 * pool * columns

@@ -1,0 +1,1 @@
+"""The learner's side: losses, Pyro models, samplers and learning trajectories."""

@@ -1,1 +1,0 @@
-"""Internal. Losses, Pyro models, samplers and trajectories for learning from synthetic rows."""

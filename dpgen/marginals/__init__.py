@@ -1,0 +1,1 @@
+"""Marginal queries, counting, and measurements: a query with its noisy answer and its noise."""

@@ -1,0 +1,208 @@
+"""The one gate between true values and the outside: charge the ledger, then draw secret noise."""
+
+import json
+import math
+import secrets
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from randomgen import ChaCha
+
+from dpgen.common.types import Bools, Floats, Ints
+from dpgen.marginals import strategy
+from dpgen.privacy.journal import Journal, Question
+from dpgen.privacy.ledger import Allowance, Ledger
+from dpgen.privacy.mechanisms import (
+    Exponential,
+    Gaussian,
+    M,
+    SubsampledGaussian,
+    ThresholdedGaussian,
+)
+
+# Far above any count, yet small enough that a float beside it still resolves one row.
+PUBLIC_VALUE_LIMIT = 1e9
+# A summed value snaps to this many steps, as rounded noise would not hide a fraction.
+STEPS_A_UNIT = 1024
+NOISE_BLOCK = 2**17
+
+
+def tamed(values: Floats) -> Floats:
+    """A method's numbers, made finite before they enter a score beside true counts."""
+    return np.clip(np.nan_to_num(values.astype(float)), -PUBLIC_VALUE_LIMIT, PUBLIC_VALUE_LIMIT)
+
+
+def secret_generator(insecure_noise_seed: int | None) -> np.random.Generator:
+    """Keyed by the operating system and never shared, so no seed call reaches it."""
+    key = secrets.randbits(256) if insecure_noise_seed is None else insecure_noise_seed
+    return np.random.Generator(ChaCha(key=key, rounds=20))
+
+
+class Curator:
+    def __init__(
+        self, ledger: Ledger, insecure_noise_seed: int | None = None, split_key: int | None = None
+    ) -> None:
+        """`split_key` repeats the coins and lots alone, so a resumed run has the same rows."""
+        self.ledger = ledger
+        self.private = insecure_noise_seed is None
+        self._secret = secret_generator(insecure_noise_seed)
+        self._splitting = secret_generator(split_key) if self.private else self._secret
+        self.journal: Journal | None = None
+        self._ahead: dict[object, list[torch.Tensor]] = {}
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a copy of the curator would repeat its noise and forget its spending")
+
+    def statement(self) -> dict[str, Any]:
+        """The content of privacy.json."""
+        return {"private": self.private, **self.ledger.statement()}
+
+    def _answer(self, question: Question[M], draw: Callable[[M], Any]) -> tuple[Any, M]:
+        """Every noised value leaves through here. A resumed run may get a cheaper mechanism."""
+        if self.journal:
+            return self.journal.answer(question, draw)
+        self.ledger.charge(question.stage, question.mechanism, question.times)
+        return draw(question.mechanism), question.mechanism
+
+    def _perturbed(
+        self, counts: Floats, sensitivity: float, allowance: Allowance, about: str = ""
+    ) -> tuple[Floats, float]:
+        noisy, used = self._answer(
+            Question(allowance.stage, Gaussian.costing(allowance.rho), f"{len(counts)} {about}"),
+            lambda mechanism: mechanism.perturb(counts, self._secret, sensitivity),
+        )
+        return noisy, used.noise_multiplier
+
+    def counts(self, counts: Floats, allowance: Allowance, about: str = "") -> tuple[Floats, float]:
+        """Noisy counts, and the noise's sd. Each row must be in at most one count."""
+        return self._perturbed(counts, 1, allowance, about)
+
+    def links(self, counts: Floats, allowance: Allowance, about: str) -> tuple[Floats, float]:
+        """As `counts`, for a table with an axis for each column, with less noise on its links."""
+        sensitivity = strategy.sensitivity(counts.shape)
+        noisy, sd = self._perturbed(
+            strategy.stressed(counts).ravel(), sensitivity, allowance, about
+        )
+        return strategy.unstressed(noisy.reshape(counts.shape)), sd * strategy.cell_noise(
+            counts.shape
+        )
+
+    def common(
+        self, counts: Mapping[str, int], allowance: Allowance, delta: float, about: str
+    ) -> tuple[dict[str, float], int]:
+        """The texts whose noisy counts reach a threshold, and the threshold. A row has one text."""
+
+        def draw(mechanism: ThresholdedGaussian) -> Ints:
+            # As bytes, which the journal can keep.
+            shown = json.dumps(mechanism.common(counts, self._secret)).encode()
+            return np.frombuffer(shown, dtype=np.uint8)
+
+        planned = ThresholdedGaussian(Gaussian.costing(allowance.rho).noise_multiplier, delta)
+        shown, used = self._answer(Question(allowance.stage, planned, about), draw)
+        return json.loads(shown.tobytes()), used.threshold
+
+    def total(self, values: Floats, allowance: Allowance) -> tuple[float, float]:
+        """The noisy sum of one value for each row, clamped to [-1, 1], and the noise's sd."""
+        steps = np.rint(tamed(values).clip(-1, 1) * STEPS_A_UNIT).sum(keepdims=True)
+        (noisy,), sd = self._perturbed(steps, STEPS_A_UNIT, allowance)
+        return float(noisy) / STEPS_A_UNIT, sd
+
+    def votes(self, votes: Floats, allowance: Allowance) -> Floats:
+        """Noisy counts, all of which one row may move by 1."""
+        return self._perturbed(votes, len(votes) ** 0.5, allowance)[0]
+
+    def shards(self, rows: int, count: int) -> tuple[np.random.Generator, Ints]:
+        """A secret generator for the shards' owners, and an independent shard for each row."""
+        owners, assigning = (secret_generator(int.from_bytes(self._secret.bytes(32))) for _ in "ab")
+        return owners, assigning.integers(count, size=rows)
+
+    def coins(self, rows: int, chance: float) -> Bools:
+        """An independent secret coin for each row."""
+        return self._splitting.random(rows) < chance
+
+    def lots(self, rows: int) -> Floats:
+        """An independent secret number for each row."""
+        return self._splitting.random(rows)
+
+    def choose(self, scores: Floats, spread: float, allowance: Allowance) -> int:
+        """The index of a high score, where one row's changes to the scores span `spread`."""
+        (chosen,), _ = self._answer(
+            Question(allowance.stage, Exponential.costing(allowance.rho), str(len(scores))),
+            lambda mechanism: [mechanism.choose(scores, spread, self._secret)],
+        )
+        return int(chosen)
+
+    def draw(self, scores: Floats, spread: float, each: Allowance, times: int) -> Ints:
+        """Several independent choices, each of them charged."""
+        return self._answer(
+            Question(each.stage, Exponential.costing(each.rho), str(len(scores)), times),
+            lambda mechanism: mechanism.draw(scores, spread, self._secret, times),
+        )[0]
+
+    def sampled_sum(
+        self,
+        clipped_sum: Callable[[Ints], torch.Tensor],
+        rows: int,
+        clip: float,
+        mechanism: SubsampledGaussian,
+        stage: str,
+    ) -> torch.Tensor:
+        """A noisy sum over a secret Poisson batch. An empty batch is noised like any other."""
+
+        def draw(mechanism: SubsampledGaussian) -> torch.Tensor:
+            total = clipped_sum(mechanism.sample(rows, self._secret))
+            return total + self._fresh_noise(mechanism, clip, total)
+
+        return torch.as_tensor(self._answer(Question(stage, mechanism, "gradient"), draw)[0])
+
+    def _fresh_noise(
+        self, mechanism: SubsampledGaussian, clip: float, total: torch.Tensor
+    ) -> torch.Tensor:
+        """Noise for one sum, used once. It is drawn in blocks, so a device gets few copies."""
+        unused = self._ahead.setdefault(
+            (mechanism, clip, len(total), total.dtype, total.device), []
+        )
+        if not unused:
+            steps = max(1, NOISE_BLOCK // len(total))
+            block = mechanism.noise(steps * len(total), clip, self._secret)
+            unused.extend(torch.from_numpy(block).to(total).view(steps, -1))
+        return unused.pop()
+
+
+# Defaults that follow the budget, such as the bins and the steps, take their values for this ε.
+NOMINAL_EPSILON = 100
+
+
+class _Unlimited(Ledger):
+    @property
+    def epsilon_so_far(self) -> float:
+        return math.inf
+
+
+class NoiselessCurator(Curator):
+    def __init__(self, insecure_noise_seed: int | None) -> None:
+        super().__init__(_Unlimited(NOMINAL_EPSILON, 1e-12), insecure_noise_seed)
+        self.private = False
+
+    def statement(self) -> dict[str, Any]:
+        return super().statement() | {"epsilon": None, "delta": None, "neighbours": None}
+
+    def _perturbed(
+        self, counts: Floats, sensitivity: float, allowance: Allowance, about: str = ""
+    ) -> tuple[Floats, float]:
+        return counts.astype(float), Gaussian.costing(allowance.rho).noise_multiplier
+
+    def choose(self, scores: Floats, spread: float, allowance: Allowance) -> int:
+        return int(scores.argmax())
+
+    def sampled_sum(
+        self,
+        clipped_sum: Callable[[Ints], torch.Tensor],
+        rows: int,
+        clip: float,
+        mechanism: SubsampledGaussian,
+        stage: str,
+    ) -> torch.Tensor:
+        return clipped_sum(mechanism.sample(rows, self._secret))

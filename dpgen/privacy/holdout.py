@@ -1,0 +1,132 @@
+"""Rows set aside from training, and the private scoring of candidate predictives on them.
+
+A secret coin sends each row to training or here, never to both. So these rows can have a ledger
+of their own with the run's (ε, δ), and the run and all answers together still keep that claim.
+"""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from filelock import FileLock
+
+from dpgen.common.errors import InputError, OptionError, quote
+from dpgen.common.files import check_version, reading, write_bytes
+from dpgen.common.types import Floats
+from dpgen.privacy.curator import Curator
+from dpgen.privacy.ledger import Allowance, Ledger
+from dpgen.privacy.mechanisms import Gaussian
+from dpgen.tables.predictives import Predictives
+from dpgen.tables.schema import load_schema
+from dpgen.tables.table import Table
+
+FORMAT_VERSION = 1
+STAGE = "scoring"
+SHARE_TOLERANCE = 2e-7  # within the ledger's rounding margin, so that three thirds fit
+# A request's budget: the choice, the count, each of the two means, and the gains' squares.
+CHOICE_SHARE, COUNT_SHARE, MEAN_SHARE, SQUARES_SHARE = 0.4, 0.05, 0.25, 0.05
+
+
+@dataclass(frozen=True)
+class Answer:
+    chosen: int
+    noisy_rows: int
+    log_score: float
+    log_score_noise_sd: float
+    gain: float  # over the first candidate
+    gain_se: float  # from both the noise and the rows
+
+
+def save_holdout(path: Path, name: str, table: Table, ledger: Ledger, private: bool) -> None:
+    """Rows and ledger share one file, so that neither can be lost or restored without the other."""
+    header = {
+        "format_version": FORMAT_VERSION,
+        "name": name,
+        "private": private,
+        "schema": table.schema.entries(),
+        "ledger": ledger.statement(),
+    }
+    arrays = {"rows": np.ascontiguousarray(table.values)}
+    write_bytes(path, safetensors.numpy.save(arrays, {"holdout": json.dumps(header)}), secret=True)
+
+
+@contextmanager
+def open_holdout(path: Path, name: str) -> Iterator["Holdout"]:
+    """One request at a time, or two could each spend the same remainder.
+
+    `name` is the run's. Another run may have trained on these rows, and so void the claim.
+    """
+    if not path.is_file():
+        raise OptionError("holdout_file", f"{path} is not a file. `train --holdout` makes one.")
+    path = path.resolve()
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        holdout = Holdout(path)
+        if holdout.name != name:
+            raise OptionError("holdout_file", f"{path} holds the rows of another run.")
+        yield holdout
+
+
+class Holdout:
+    def __init__(self, path: Path) -> None:
+        with reading(path), safetensors.safe_open(path, "numpy") as file:
+            header = json.loads(file.metadata()["holdout"])
+            check_version(path, header["format_version"], FORMAT_VERSION)
+            self.schema, self.private = load_schema(header["schema"]), bool(header["private"])
+            self.name, self.ledger = header["name"], Ledger.resumed(header["ledger"])
+            self._table = Table(self.schema, file.get_tensor("rows"))
+        self._path, self._curator = path, Curator(self.ledger)
+
+    @property
+    def share_left(self) -> float:
+        return max(0.0, round(1 - self.ledger.spent / self.ledger.rho, 7))
+
+    def require(self, share: float) -> None:
+        if share > self.share_left + SHARE_TOLERANCE:
+            raise OptionError(
+                "share",
+                f"{share:g} is more than the {self.share_left:.4g} left of these rows' budget.",
+            )
+
+    def noise_sd(self, share: float) -> float:
+        """Of a request's noisy sum of scores in [0, 1]. It looks at no row."""
+        return Gaussian.costing(self.ledger.rho * share * MEAN_SHARE).noise_multiplier
+
+    def score(self, candidates: Predictives, share: float, clip: float) -> Answer:
+        """Choose a candidate with a low log score, clipped to [0, clip], and measure it."""
+        self.require(share)
+        for name, column in candidates.schema.columns.items():
+            if self.schema.columns.get(name) != column:
+                raise InputError(f"the candidates' column {quote(name)} is not the schema's.")
+        if candidates.schema.outcome() != self.schema.outcome():
+            raise InputError("the candidates predict another outcome than the schema's.")
+        allowance = Allowance(STAGE, self.ledger.rho * share)
+
+        def scores(candidate: int) -> Floats:
+            """In [0, 1], so a new row raises every candidate's total by 0 to 1."""
+            clipped = np.clip(candidates.log_scores(self._table, candidate) / clip, 0, 1)
+            return np.nan_to_num(clipped, nan=1)
+
+        totals = np.array([scores(at).sum() for at in range(len(candidates.descriptions))])
+        chosen = self._curator.choose(-totals, 1.0, allowance.part(CHOICE_SHARE))
+        known = ~np.isnan(self._table.column(candidates.schema.outcome()[0]))
+        (count,), count_sd = self._curator.counts(
+            known.sum(keepdims=True), allowance.part(COUNT_SHARE)
+        )
+        gains = scores(0) - scores(chosen)
+        total, sd = self._curator.total(scores(chosen), allowance.part(MEAN_SHARE))
+        gained, _ = self._curator.total(gains, allowance.part(MEAN_SHARE))
+        squares, _ = self._curator.total(gains**2, allowance.part(SQUARES_SHARE))
+
+        # No answer leaves until its cost is on disk.
+        save_holdout(self._path, self.name, self._table, self.ledger, self.private)
+        rows = max(int(count), 1)
+        score, gain = float(np.clip(total / rows, 0, 1)), float(np.clip(gained / rows, -1, 1))
+        rows_sd = math.sqrt(max(0, squares - rows * gain**2))
+        score_sd = math.hypot(sd, score * count_sd) / rows
+        gain_se = math.hypot(sd, gain * count_sd, rows_sd) / rows
+        return Answer(chosen, rows, *(clip * value for value in (score, score_sd, gain, gain_se)))

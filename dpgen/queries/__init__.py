@@ -1,1 +1,0 @@
-"""Internal. Workloads of marginals, and reweighting a set of rows to fit their answers."""

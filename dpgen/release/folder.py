@@ -1,0 +1,271 @@
+"""The run folder. Everything in it may be published, and loading it runs no code."""
+
+import json
+import logging
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import safetensors.numpy
+from pydantic import Field, PositiveInt
+
+from dpgen.common.errors import InputError, OptionError, quote
+from dpgen.common.files import (
+    check_sha256,
+    check_unused,
+    check_version,
+    make_folder,
+    reading,
+    sha256,
+    write_bytes,
+    write_json,
+)
+from dpgen.common.settings import Settings, to_yaml
+from dpgen.estimation.mixture import Mixture
+from dpgen.gan.checkpoints import Checkpoint, checkpoint_path
+from dpgen.gan.networks import Architecture
+from dpgen.marginals.marginal import Measurement
+from dpgen.release import measurements as measurements_module
+from dpgen.release.config import Config, Layers, Width
+from dpgen.synthesizers.columns import MOST_CELLS
+from dpgen.tables.coding import Bins, Coding
+from dpgen.tables.conditions import Condition
+from dpgen.tables.schema import Number, Schema, load_schema
+from dpgen.tables.table import Table
+from dpgen.version import VERSION
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+MANIFEST = "run.json"
+PRIVACY = "privacy.json"
+SCHEMA = "schema.yaml"
+CONFIG = "config.yaml"
+MIXTURE = "mixture.safetensors"
+MEASUREMENTS = "measurements.safetensors"
+REPORT = "report.html"
+SYNTHETIC = "synthetic.csv"
+CHECKPOINTS = "checkpoints"
+
+_CLAIM = ("private", "epsilon", "delta", "order", "neighbours", "spends")
+_BIN_ARRAYS = ("edges", "mass", "starts")
+
+Page: TypeAlias = Callable[["StoredRun"], bytes]
+
+
+class _Networks(Settings):
+    sizes: tuple[int, ...]
+    latent: Width
+    generator_width: Width
+    discriminator_width: Width
+    condition: int | None = None
+    ordered: tuple[Annotated[int, Field(ge=0, le=MOST_CELLS)], ...]
+    further_layers: Layers = ()
+
+
+class _Manifest(Settings):
+    format_version: int
+    dpgen_version: str
+    noisy_rows: PositiveInt
+    networks: _Networks | None
+    checkpoints: tuple[int, ...]
+    holdout: str | None = None
+    sha256: dict[str, str] = Field(default_factory=dict)
+
+
+def holdout_path(run: Path) -> Path:
+    """Beside the run folder, which may be published, and never in it."""
+    return Path(f"{run.resolve()}.holdout")
+
+
+def enclosing_run(path: Path) -> Path | None:
+    folders = path.resolve(), *path.resolve().parents
+    return next((f for f in folders if (f / PRIVACY).exists() and (f / CONFIG).exists()), None)
+
+
+class RunWriter:
+    def __init__(self, path: Path, schema: Schema, resumed: bool = False) -> None:
+        """Claim the folder. Of two runs that name the same one, only the first gets it."""
+        if not resumed:
+            check_unused(path)
+        make_folder(path)
+        try:
+            (path / SCHEMA).touch(exist_ok=resumed)
+        except FileExistsError:
+            raise OptionError("out", f"another run is writing to {path}.") from None
+        for scratch in path.rglob(".*.partial"):
+            scratch.unlink()
+        self.path = path
+        self.holdout: str | None = None  # a random name, which ties held-out rows to this run
+        self._provenance = schema.provenance()
+        self._steps: list[int] = []
+        self._written: set[Path] = set()
+        self.write_schema(schema)
+
+    def _file(self, name: str) -> Path:
+        self._written.add(self.path / name)
+        return self.path / name
+
+    def write_schema(self, schema: Schema) -> None:
+        write_bytes(self._file(SCHEMA), to_yaml(schema.entries()))
+
+    def write_config(self, config: Config) -> None:
+        write_bytes(self._file(CONFIG), to_yaml(config.model_dump(exclude_none=True)))
+
+    def write_privacy(self, statement: dict[str, Any]) -> None:
+        write_json(self._file(PRIVACY), statement | {"provenance": self._provenance})
+
+    def write_checkpoint(self, checkpoint: Checkpoint) -> None:
+        self._written.add(checkpoint.save(self.path / CHECKPOINTS))
+        self._steps.append(checkpoint.step)
+
+    def write_mixture(self, mixture: Mixture) -> None:
+        arrays: dict[str, Any] = {"codes": mixture.codes, "weights": mixture.weights}
+        for at, name in enumerate(mixture.coding.schema.columns):
+            if name in mixture.coding.bins:
+                bins = mixture.coding.bins[name]
+                arrays |= {f"bins.{at}.{part}": getattr(bins, part) for part in _BIN_ARRAYS}
+        self._write_arrays(MIXTURE, arrays)
+
+    def write_measurements(self, measurements: Sequence[Measurement]) -> None:
+        self._write_arrays(MEASUREMENTS, measurements_module.to_arrays(measurements))
+
+    def _write_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
+        # safetensors stores raw memory, and would scramble an array laid out by column.
+        by_row = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
+        write_bytes(self._file(name), safetensors.numpy.save(by_row))
+
+    def write_table(self, name: str, table: pd.DataFrame) -> None:
+        write_bytes(self._file(name), table.to_csv(index=False).encode())
+
+    def write_synthetic(self, table: Table) -> None:
+        table.write_csv(self._file(SYNTHETIC))
+
+    def finish(self, noisy_rows: int, architecture: Architecture | None, page: Page | None) -> None:
+        """The manifest comes last: its presence says that the run is whole."""
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "dpgen_version": VERSION,
+            "noisy_rows": noisy_rows,
+            "networks": asdict(architecture) if architecture and self._steps else None,
+            "checkpoints": self._steps,
+            "holdout": self.holdout,
+        }
+        if page:
+            try:
+                content = page(_stored_run(self.path, manifest))
+            except Exception as error:  # The budget is spent, so a page may not fail the run.
+                log.warning(f"{REPORT} could not be made: {error!r}")
+            else:
+                write_bytes(self._file(REPORT), content)
+        hashes = {f.relative_to(self.path).as_posix(): sha256(f) for f in sorted(self._written)}
+        write_json(self.path / MANIFEST, manifest | {"sha256": hashes})
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    path: Path
+    privacy: dict[str, Any]
+    noisy_rows: int
+    schema: Schema
+    mixture: Mixture | None  # the laplace method has none
+    architecture: Architecture | None
+    steps: tuple[int, ...]
+    holdout: str | None
+    hashes: Mapping[str, str]
+
+    def sound(self, name: str) -> Path:
+        """A file of the run, unless it is damaged."""
+        return check_sha256(self.path / name, self.hashes.get(name))
+
+    def sample(self, rows: int, rng: np.random.Generator, where: Sequence[Condition] = ()) -> Table:
+        if self.mixture is None:
+            raise InputError(f"{self.path} is a laplace run: it has no rows but {SYNTHETIC}.")
+        return self.mixture.sample(rows, rng, where)
+
+    def measurements(self) -> list[Measurement]:
+        """Each column's noisy counts, and then every marginal in the order of its measuring."""
+        if self.mixture is None:
+            return []
+        with reading(self.path / MEASUREMENTS):
+            arrays = safetensors.numpy.load_file(self.sound(MEASUREMENTS))
+            return measurements_module.from_arrays(arrays, self.mixture.coding.sizes)
+
+    def checkpoint(self, step: int) -> Checkpoint:
+        if step not in self.steps or self.architecture is None:
+            raise InputError(f"{self.path} has no checkpoint for step {step}.")
+        with reading(self.sound(checkpoint_path(Path(CHECKPOINTS), step).as_posix())):
+            return Checkpoint.load(self.path / CHECKPOINTS, step, self.architecture)
+
+
+def read_privacy(run: Path) -> dict[str, Any]:
+    with reading(run / PRIVACY):
+        privacy = json.loads((run / PRIVACY).read_bytes())
+        return {key: privacy[key] for key in _CLAIM} | privacy
+
+
+def read_manifest(run: Path) -> dict[str, Any]:
+    if not (run / MANIFEST).is_file():
+        raise InputError(f"{run} is not a finished run: it has no {MANIFEST}.")
+    with reading(run / MANIFEST):
+        manifest = json.loads((run / MANIFEST).read_bytes())
+        check_version(run, manifest["format_version"], FORMAT_VERSION)
+        return manifest
+
+
+def read_run(path: Path) -> StoredRun:
+    return _stored_run(path, read_manifest(path))
+
+
+def _stored_run(path: Path, manifest: Mapping[str, Any]) -> StoredRun:
+    stored = _Manifest.parse(manifest, f"{path / MANIFEST} is damaged")
+    privacy, hashes = read_privacy(path), stored.sha256
+    check_sha256(path / PRIVACY, hashes.get(PRIVACY))
+    schema = load_schema(check_sha256(path / SCHEMA, hashes.get(SCHEMA)))
+    schema.require_declared()
+    mixture = None
+    if privacy["order"] or MIXTURE in hashes:
+        mixture = _read_mixture(check_sha256(path / MIXTURE, hashes.get(MIXTURE)), schema)
+    networks = Architecture(**stored.networks.model_dump()) if stored.networks else None
+    if networks and not (mixture and networks.sizes == mixture.coding.sizes):
+        raise InputError(f"{path / MANIFEST} is damaged: its networks do not fit the schema.")
+    parts = stored.noisy_rows, schema, mixture, networks, stored.checkpoints, stored.holdout, hashes
+    return StoredRun(path, privacy, *parts)
+
+
+def _read_mixture(path: Path, schema: Schema) -> Mixture:
+    with reading(path):
+        arrays = safetensors.numpy.load_file(path)
+        bins = {
+            name: Bins(*(arrays[f"bins.{at}.{part}"] for part in _BIN_ARRAYS))
+            for at, (name, column) in enumerate(schema.columns.items())
+            if isinstance(column, Number)
+        }
+        return Mixture(Coding(schema, bins), arrays["codes"], arrays["weights"])
+
+
+def copy_run(run: Path, out: Path) -> None:
+    """Only what the run itself wrote: a file put there later, or changed, may be private."""
+    check_unused(out)
+    if enclosing := enclosing_run(out):
+        raise OptionError("out", f"{out} lies inside the run {enclosing}.")
+    with reading(run / MANIFEST):
+        hashes = dict(read_manifest(run)["sha256"])
+    present = {path.relative_to(run).as_posix(): path for path in run.rglob("*") if path.is_file()}
+    for name, recorded in hashes.items():
+        if name not in present:
+            raise InputError(f"{run} has lost {quote(name)}.")
+        check_sha256(present[name], recorded)
+    make_folder(out.parent)
+    with tempfile.TemporaryDirectory(".partial", ".", out.parent) as scratch:
+        whole = Path(scratch, "run")
+        for name in [*hashes, MANIFEST]:
+            (whole / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(present[name], whole / name)
+        whole.replace(out)

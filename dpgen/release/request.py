@@ -1,0 +1,145 @@
+"""What a run is asked to do, settled and checked before a row is read."""
+
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from dpgen.common.device import chosen_device
+from dpgen.common.errors import InputError, OptionError
+from dpgen.common.files import check_unused
+from dpgen.estimation.drawing import check_rules
+from dpgen.marginals.workload import Workload
+from dpgen.privacy.ledger import Ledger
+from dpgen.privacy.table_ledger import TableLedger
+from dpgen.release import domains
+from dpgen.release.config import BudgetConfig, Config
+from dpgen.release.folder import enclosing_run, holdout_path
+from dpgen.release.methods import METHODS
+from dpgen.release.query_methods import check_sizes
+from dpgen.release.recovery import Recovery
+from dpgen.tables.schema import Category, Schema
+from dpgen.tables.source import Dialect
+from dpgen.tables.table import Table, TableSource
+
+WORKLOAD_METHODS = ("mwem", "pmw-pub", "dualquery", "fem", "hdmm")
+
+
+@dataclass(frozen=True, repr=False)
+class Request:
+    """What switches privacy off is no part of the config, so no stored or shared file can."""
+
+    data: TableSource
+    schema: Schema
+    dialect: Dialect
+    config: Config
+    out: Path
+    public: Table | None = None
+    insecure_noise_seed: int | None = None
+    non_private: bool = False
+    resume: bool = False
+    resumable: bool = True  # False for a run that is thrown away, which need not wait for the disk
+    ledger: TableLedger | None = None
+
+
+def settled_config(request: Request) -> Config:
+    """The config with its seed, device, workload and every stage's share settled."""
+    config = request.config
+    if config.epsilon is None and not request.non_private:
+        raise OptionError("epsilon", "is required.")
+    if request.schema.confirmed is False:
+        raise InputError(
+            "the schema is a draft from private rows, and would be published as it is. Check that "
+            "its bounds and categories may be, and then set 'confirmed: true' in it."
+        )
+    _check_method(request)
+    check_rules(request.schema)
+    if config.method == "laplace":
+        return config
+    defaults = dict(METHODS[config.method].shares)
+    if request.schema.undeclared:
+        defaults[domains.STAGE] = domains.default_share(request.schema)
+    given = config.budget.model_dump(exclude_none=True)
+    shares = {stage: given.get(stage, share) for stage, share in defaults.items()}
+    adapt = shares == defaults if config.adapt_budget is None else config.adapt_budget
+    seed = secrets.randbits(32) if config.seed is None else config.seed
+    workload = config.workload or (Workload() if config.method in WORKLOAD_METHODS else None)
+    training = "pate" if config.method == "pategan" else config.gan.training
+    config = config.model_copy(
+        update={
+            "seed": seed,
+            "device": chosen_device(config.device),
+            "budget": BudgetConfig(**shares),
+            "adapt_budget": adapt and "marginals" in shares,
+            "gan": config.gan.model_copy(update={"training": training}),
+            "workload": workload and workload.listed(request.schema, seed),
+        }
+    )
+    check_sizes(config, request.schema)
+    if config.gan.conditional:
+        _check_conditional(config, request.schema)
+    if config.holdout and request.schema.positive is None:
+        raise OptionError("holdout", "scoring needs a schema with a 'target' and its 'positive'.")
+    return config
+
+
+def new_ledger(config: Config, schema: Schema) -> Ledger:
+    return Ledger(config.epsilon or 0, config.delta, thresholds=schema.unlisted > 0)
+
+
+def _check_method(request: Request) -> None:
+    config, method = request.config, request.config.method
+    has_gan = method != "laplace" and "gan" in METHODS[method].shares
+    if request.public is None and method == "pmw-pub":
+        raise OptionError("public", "pmw-pub needs a public table.")
+    if request.public is not None and not (has_gan or method == "pmw-pub"):
+        raise OptionError("public", f"is for pmw-pub and the GAN methods, and not {method}.")
+    unprotected = request.non_private or request.insecure_noise_seed is not None
+    if request.ledger and (unprotected or method == "laplace"):
+        raise OptionError("ledger", "cannot add up a run with another guarantee, or with none.")
+    if request.insecure_noise_seed is not None and config.wandb == "online":
+        raise OptionError("wandb", "online is for DP values, and seeded noise gives none.")
+    if request.non_private:
+        if not has_gan:
+            raise OptionError("non_private", f"is for the GAN methods, and not {method}.")
+        if request.schema.undeclared:
+            raise OptionError("non_private", "needs a schema with all its bounds and categories.")
+        _refuse_changed(config, ["epsilon", "delta", "holdout", "wandb"], "--non-private")
+    if method == "laplace":
+        _refuse_changed(config, ["rows", "holdout", "delta"], "laplace, which gives each row once")
+
+
+def _refuse_changed(config: Config, options: list[str], cause: str) -> None:
+    for option in options:
+        if getattr(config, option) != getattr(Config(), option):
+            raise OptionError(option, f"does not go with {cause}.")
+
+
+def _check_conditional(config: Config, schema: Schema) -> None:
+    if not isinstance(schema.columns.get(schema.target or ""), Category):
+        raise OptionError("config", "gan.conditional needs a schema whose 'target' is a category.")
+    if config.gan.further_layers:
+        raise OptionError("config", "gan.conditional does not go with gan.further_layers.")
+    if config.gan.training == "pate":
+        raise OptionError("config", "gan.conditional is for DP-SGD, and not for PATE.")
+
+
+def check_output(request: Request) -> None:
+    """For a new run. What it keeps beside its folder is private."""
+    out, holdout = request.out, holdout_path(request.out)
+    if (recovery := Recovery(out)).exists:
+        raise OptionError(
+            "out", f"{recovery.path} is an unfinished run's. Add --resume, or name another folder."
+        )
+    check_unused(out)
+    if request.config.holdout and holdout.exists():
+        raise OptionError(
+            "out", f"{holdout} already exists and is never overwritten. Name another."
+        )
+    if run := enclosing_run(holdout):
+        raise OptionError("out", f"private files would land in {run}, which may be published.")
+    if request.ledger:
+        path = request.ledger.ledger.resolve()
+        if path.is_relative_to(out.resolve()) or path.is_relative_to(recovery.path):
+            raise OptionError("ledger", "must lie outside the run's folders, as it outlasts them.")
+        budget = request.config.epsilon or 0, request.config.delta
+        request.ledger.with_run("", out, *budget, request.schema.unit)

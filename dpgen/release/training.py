@@ -1,0 +1,193 @@
+"""One run, from the private table to the run folder, so that no stop loses what was spent."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import replace
+from typing import Any, Protocol
+
+from dpgen.common.errors import InputError, OptionError
+from dpgen.common.files import reading
+from dpgen.common.progress import Progress, Watcher
+from dpgen.privacy.curator import Curator, NoiselessCurator
+from dpgen.privacy.journal import Journal
+from dpgen.privacy.laplace import perturbed_rows, rows_statement
+from dpgen.privacy.ledger import Ledger
+from dpgen.privacy.table import PrivateTable
+from dpgen.release.config import Config, load_config
+from dpgen.release.domains import DeadEndError
+from dpgen.release.folder import CONFIG, MANIFEST, PRIVACY, Page, RunWriter, holdout_path
+from dpgen.release.recovery import Recovery, State
+from dpgen.release.request import Request, check_output, new_ledger, settled_config
+from dpgen.release.spending import spend
+from dpgen.release.stages import Budget
+from dpgen.version import VERSION
+
+log = logging.getLogger(__name__)
+
+
+class Watching(Protocol):
+    """Opens a watcher for a run, once its input has passed every check."""
+
+    def __call__(self, config: Config, /) -> AbstractContextManager[Watcher]: ...
+
+
+def run_training(request: Request, watching: Watching, page: Page | None = None) -> None:
+    recovery = Recovery(request.out)
+    if request.resume:
+        _resume(request, recovery, watching, page)
+        return
+    config, seed = settled_config(request), request.insecure_noise_seed
+    check_output(request)
+    if config.method == "laplace":
+        _release_rows(request, watching, page)
+        return
+    state = State()
+    if request.non_private:
+        curator: Curator = NoiselessCurator(seed)
+    else:
+        curator = Curator(new_ledger(config, request.schema), seed, state.split_key)
+    table = PrivateTable.read(request.data, request.schema, request.dialect, curator)
+    if request.non_private or not request.resumable:
+        _train(request, config, table, curator, state, None, watching, page)
+        return
+    state.inputs = _inputs(request, config, table)
+    with recovery.locked():
+        check_output(request)  # another run may have come and gone during the reading
+        _book(request, state)
+        recovery.write(state)
+        _train(request, config, table, curator, state, recovery, watching, page)
+
+
+def _resume(request: Request, recovery: Recovery, watching: Watching, page: Page | None) -> None:
+    with ExitStack() as stack:
+        if recovery.path.exists():
+            stack.enter_context(recovery.locked())
+        if (request.out / MANIFEST).exists():
+            began = _entries(load_config(request.out / CONFIG, {}))
+            State(inputs=began).check_same(_entries(_config_as_begun(request, began)))
+            recovery.remove()
+            log.warning(f"{request.out} was finished already, so nothing more was spent.")
+            return
+        state = recovery.read()
+        config, claim = _config_as_begun(request, state.inputs), recovery.claim()
+        state.check_same(_entries(config))
+        with reading(request.out / PRIVACY):
+            ledger = new_ledger(config, request.schema)
+            ledger = Ledger.resumed(claim, ledger.delta_aside > 0) if claim else ledger
+        if (ledger.epsilon, ledger.delta) != (config.epsilon, config.delta):
+            raise OptionError("resume", f"{request.out / PRIVACY} is not this run's.")
+        curator = Curator(ledger, request.insecure_noise_seed, state.split_key)
+        table = PrivateTable.read(request.data, request.schema, request.dialect, curator)
+        state.check_same(_inputs(request, config, table))
+        _book(request, state)
+        _train(request, config, table, curator, state, recovery, watching, page)
+
+
+def _config_as_begun(request: Request, began: dict[str, Any]) -> Config:
+    """A seed that was left to chance is the one that the run drew."""
+    seed = began.get("seed") if request.config.seed is None else request.config.seed
+    return settled_config(replace(request, config=request.config.model_copy(update={"seed": seed})))
+
+
+def _entries(config: Config) -> dict[str, Any]:
+    return config.model_dump(mode="json")
+
+
+def _inputs(request: Request, config: Config, table: PrivateTable) -> dict[str, Any]:
+    public = request.public and hashlib.sha256(request.public.values.tobytes()).hexdigest()
+    return _entries(config) | {
+        "dpgen's version": VERSION,
+        "insecure_noise_seed": request.insecure_noise_seed,
+        "the schema": repr(request.schema),
+        "the public table": public,
+        "the table": table.fingerprint(),
+    }
+
+
+def _book(request: Request, state: State) -> None:
+    if request.ledger:
+        budget = request.config.epsilon or 0, request.config.delta
+        request.ledger.book(state.name, request.out, *budget, request.schema.unit)
+
+
+def _train(
+    request: Request,
+    config: Config,
+    table: PrivateTable,
+    curator: Curator,
+    state: State,
+    recovery: Recovery | None,
+    watching: Watching,
+    page: Page | None,
+) -> None:
+    def record() -> None:
+        folder.write_privacy(curator.statement())
+
+    if recovery:
+        curator.journal = Journal(recovery.path, curator.ledger, record)
+    folder = _open_folder(request, config, curator.statement())
+    if config.holdout:
+        folder.holdout = state.name
+        table.hold_out(config.holdout, holdout_path(request.out), state.name)
+    with watching(config) as watch:
+        budget = Budget(curator.ledger, config.budget.model_dump(exclude_none=True), watch)
+        with _on_record(curator, folder, recovery):
+            made = spend(table, request.public, config, budget, folder)
+        folder.finish(*made, page)
+        if recovery:
+            recovery.remove()
+
+
+@contextmanager
+def _on_record(curator: Curator, folder: RunWriter, recovery: Recovery | None) -> Iterator[None]:
+    """Replace what was reserved by what was spent. If the disk is full, the larger figure stays."""
+
+    def settle() -> None:
+        curator.ledger.reserved_to = 0
+        if curator.journal:
+            curator.journal.save()
+        folder.write_privacy(curator.statement())
+
+    try:
+        yield
+    except DeadEndError as error:
+        settle()
+        if recovery:
+            recovery.remove()
+        raise InputError(f"{error} {folder.path / PRIVACY} lists what was spent.") from None
+    except BaseException:
+        with suppress(OSError):
+            settle()
+        if curator.journal:
+            log.warning(
+                f"The run stopped with {curator.ledger.spent / curator.ledger.rho:.0%} of its "
+                "budget spent. Repeat the command with --resume to go on within the same epsilon."
+            )
+        raise
+    settle()
+
+
+def _open_folder(request: Request, config: Config, claim: dict[str, Any]) -> RunWriter:
+    """The claim comes before any output, so that none lacks it."""
+    folder = RunWriter(request.out, request.schema, request.resume)
+    folder.write_config(config)
+    folder.write_privacy(claim)
+    if not claim["private"]:
+        cause = "There is no noise" if request.non_private else "The noise is seeded"
+        log.warning(f"{cause}, so this run is NOT PRIVATE. Do not publish it.")
+    return folder
+
+
+def _release_rows(request: Request, watching: Watching, page: Page | None) -> None:
+    """The laplace method, which has no stages and no mixture."""
+    config, seed = request.config, request.insecure_noise_seed
+    assert config.epsilon is not None
+    draw = perturbed_rows(request.data, request.schema, request.dialect, config.epsilon, seed)
+    folder = _open_folder(request, config, rows_statement(config.epsilon, seed))
+    log.warning("laplace protects against replacing a row, and publishes the exact row count.")
+    with watching(config) as watch:
+        folder.write_synthetic(rows := draw())
+        folder.finish(len(rows), None, page)
+        watch(Progress("rows", 1, 1, config.epsilon))

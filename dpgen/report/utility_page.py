@@ -1,0 +1,193 @@
+"""The keeper's own page and review workbook. They show real rows, and are not private."""
+
+import io
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xlsxwriter
+from scipy.stats import binom
+
+from dpgen.evaluation.assessment import Tables, Utility
+from dpgen.evaluation.marginal_errors import SMALL_SHARE, decile_coding, marginal_errors
+from dpgen.report.pages import MOST_CHARTS, MOST_MAPPED_COLUMNS, Chart, chart, render
+from dpgen.tables.export import write_text
+from dpgen.tables.features import WIDE_CATEGORY, wide_categories
+
+MOST_PAIRS = 10
+MOST_GROUPS = 12
+MOST_TERMS = 30
+BANDS = {"1 to 9": 1, "10 to 29": 10, "30 to 99": 30, "100 to 299": 100, "300 or more": 300}
+MADE = ("synthetic", "independent")
+
+
+def utility_page(found: Utility, tables: Tables, epsilon: float | None, reviewed: int) -> bytes:
+    """`epsilon` is the floor's, and `reviewed` the number of rows in the sheet."""
+    marginals, names = found.marginals, list(tables.real.schema.columns)
+    columns = marginals[marginals["ways"] == 1].set_index("columns")
+    pairs = marginals[marginals["ways"] == 2]
+    means = marginals.groupby("ways")[["error", "independent_error"]].mean()
+    return render(
+        "utility.html",
+        schema=tables.real.schema,
+        sizes={role: table and len(table) for role, table in vars(tables).items()},
+        epsilon=epsilon,
+        means=means.to_dict("index"),
+        overall=found.overall,
+        column_charts=_column_charts(tables, _worst(columns, names, MOST_CHARTS), columns),
+        pair_maps=_pair_maps(tables, _worst(columns, names, MOST_MAPPED_COLUMNS)),
+        worst_pairs=pairs.nlargest(MOST_PAIRS, "error").to_dict("records"),
+        sampled_pairs=len(pairs) if len(pairs) < math.comb(len(names), 2) else None,
+        small_share=SMALL_SHARE,
+        bands=_bands(found.subgroups),
+        groups=_worst_groups(found.subgroups),
+        unmodelled=wide_categories(tables.real.schema),
+        wide=WIDE_CATEGORY,
+        prediction=_side_by_side(found.prediction, "model", ["auroc", "log_score"]),
+        regressions=_side_by_side(found.regressions, "column", ["rmse"]),
+        effects=_effects(found.effects),
+        matches=found.matches.set_index("rows").to_dict("index"),
+        reviewed=reviewed,
+        by_guessing=binom.interval(0.95, reviewed, 0.5),
+    )
+
+
+def _worst(columns: pd.DataFrame, names: Sequence[str], most: int) -> list[str]:
+    """The columns with the largest errors, in the schema's order."""
+    kept = set(columns.nlargest(most, "error").index)
+    return [name for name in names if name in kept]
+
+
+def _column_charts(tables: Tables, names: Sequence[str], errors: pd.DataFrame) -> list[Chart]:
+    shown = tables.narrowed(tables.real.schema.only(names))
+    coding = decile_coding(shown.real)
+    codes, charts = [coding.encode(table) for table in (shown.real, *shown.made.values())], []
+    for at, (name, labels) in enumerate(zip(names, coding.labels, strict=True)):
+        true, synthetic, floor = (
+            np.bincount(c[:, at], minlength=len(labels)) / len(c) for c in codes
+        )
+        note = "error {error:.1%}, floor {independent_error:.1%}".format(**errors.loc[name])
+        charts.append(chart(name, labels, synthetic, true, floor=floor, note=note))
+    return charts
+
+
+def _pair_maps(tables: Tables, names: Sequence[str]) -> dict[str, Any] | None:
+    """For each table, the error of each column with every earlier one."""
+    if len(names) < 2:
+        return None
+    shown, maps = tables.narrowed(tables.real.schema.only(names)), {}
+    for role, table in shown.made.items():
+        errors = marginal_errors(table, shown.real, most_ways=2)
+        square = np.zeros((len(names), len(names)))
+        square[np.triu_indices(len(names), 1)] = errors.loc[errors["ways"] == 2, "error"]
+        maps[role] = square.T
+    # A few strong links would leave every other cell of both maps blank.
+    top = max(
+        np.quantile(square[np.tril_indices(len(names), -1)], 0.95) for square in maps.values()
+    )
+    return {"names": names, "errors": maps, "top": max(top, 0.01)}
+
+
+def _bands(groups: pd.DataFrame) -> list[dict[str, Any]]:
+    """The median errors of the groups of each size."""
+    bands = np.digitize(groups["real_rows"].astype(int), list(BANDS.values())) - 1
+    lines = []
+    for at, name in enumerate(BANDS):
+        if len(band := groups[bands == at]):
+            line: dict[str, Any] = {"name": name, "groups": len(band)}
+            for role in MADE:
+                rates = (band[f"{role}_rate"] - band["real_rate"]).abs().dropna()
+                line[role] = {
+                    "size": (band[f"{role}_rows"] / band["real_rows"] - 1).abs().median(),
+                    "lost": (band[f"{role}_rows"] == 0).mean(),
+                    "rate": rates.median() if len(rates) else np.nan,
+                }
+            lines.append(line)
+    return lines
+
+
+def _worst_groups(groups: pd.DataFrame) -> list[dict[Any, Any]]:
+    """By the error in size over a count's own spread, or the very smallest would fill the list."""
+    made, real = groups["synthetic_rows"].astype(float), groups["real_rows"].astype(float)
+    worst = ((made - real).abs() / (made + real) ** 0.5).nlargest(MOST_GROUPS)
+    return groups.loc[worst.index].to_dict("records")
+
+
+def _side_by_side(scores: pd.DataFrame | None, key: str, kinds: list[str]) -> dict[str, Any]:
+    """For each model or column, each score by the table that it was trained on."""
+    if scores is None:
+        return {}
+    return {
+        str(name): rows.set_index("trained_on")[kinds].to_dict()
+        for name, rows in scores.groupby(key, sort=False)
+    }
+
+
+def _effects(effects: pd.DataFrame | None) -> dict[str, Any] | None:
+    """Coefficients for one sd of a number, so that one axis serves all the terms."""
+    if effects is None or not {"real", "synthetic"} <= set(effects["trained_on"]):
+        return None
+    fits = {
+        str(role): rows[["mean", "lower", "upper"]]
+        .mul(rows["scale"], axis=0)
+        .reset_index(drop=True)
+        for role, rows in effects.groupby("trained_on")
+    }
+    real, terms = fits["real"], effects.loc[effects["trained_on"] == "real", "term"].tolist()
+    clear = real["lower"] * real["upper"] > 0
+    strength = real["mean"].abs() / (real["upper"] - real["lower"])
+    shown = sorted(strength.nlargest(MOST_TERMS).index)
+    # A rare term's interval is so long that it would squeeze the rest into a dot.
+    means = np.r_[0, *(fit.loc[shown, "mean"] for fit in fits.values())]
+    room = max(0.15 * np.ptp(means), (real["upper"] - real["mean"])[shown].median())
+    return {
+        "terms": len(terms),
+        "signed": int(clear.sum()),
+        "same_sign": {
+            r: int((clear & (fit["mean"] * real["mean"] > 0)).sum()) for r, fit in fits.items()
+        },
+        "covered": {
+            role: int(real["mean"].between(fit["lower"], fit["upper"]).sum())
+            for role, fit in fits.items()
+        },
+        "lines": [
+            (terms[at], {role: fit.loc[at].to_dict() for role, fit in fits.items()}) for at in shown
+        ],
+        "low": means.min() - room,
+        "high": means.max() + room,
+    }
+
+
+WIDEST = 40
+ANSWERS = ["real", "synthetic"]
+
+
+def review_sheet(rows: pd.DataFrame) -> bytes:
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
+        sheet = book.add_worksheet("Review - NOT PRIVATE")
+        # Without the text format, a spreadsheet runs `=1+1` once someone has edited its cell.
+        text = book.add_format({"num_format": "@"})
+        heading = book.add_format({"num_format": "@", "bold": True, "bottom": 1})
+        sheet.set_row(0, None, heading)
+        columns = [
+            ("Row", [str(number) for number in range(1, len(rows) + 1)]),
+            ("Real or synthetic?", []),
+            ("What gave it away?", []),
+            *((str(name), cells.tolist()) for name, cells in rows.items()),
+        ]
+        for at, (name, cells) in enumerate(columns):
+            sheet.set_column(at, at, 3 + min(WIDEST, max(map(len, [name, *cells]))), text)
+            write_text(sheet, 0, at, name)
+            for line, cell in enumerate(cells, start=1):
+                if cell:
+                    write_text(sheet, line, at, cell)
+        sheet.data_validation(1, 1, len(rows), 1, {"validate": "list", "source": ANSWERS})
+        sheet.freeze_panes(1, 2)
+        sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})
+        sheet.set_header("&CNOT PRIVATE: half of these rows are real")
+        sheet.set_landscape()
+        sheet.repeat_rows(0)
+    return content.getvalue()

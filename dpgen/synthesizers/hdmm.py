@@ -1,0 +1,113 @@
+"""HDMM for marginals (McKenna et al. 2018): choose what to measure, then least squares.
+
+A marginal is the sum of its residuals: for each subset b of its columns, the marginal on b,
+centred along each axis. Their errors are independent, so each is estimated by itself.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from dpgen.common.progress import Report
+from dpgen.common.types import Floats
+from dpgen.marginals.marginal import Marginal, Measurement
+from dpgen.privacy.handle import PrivateCodes
+from dpgen.privacy.ledger import Allowance
+
+NEGLIGIBLE = 1e-3  # of the largest share
+MOST_NOISE = 0.3  # over all cells of a marginal, as a share of the rows
+
+
+def _subsets(marginal: Marginal) -> Iterator[Marginal]:
+    for ways in range(len(marginal.axes) + 1):
+        yield from map(Marginal, combinations(marginal.axes, ways))
+
+
+class Strategy:
+    """Shares θ²/‖θ‖² of the budget, over the subsets of the workload's sets."""
+
+    def __init__(self, workload: Sequence[Marginal]) -> None:
+        self.sets = list(dict.fromkeys(b for a in workload for b in _subsets(a)))
+        place = {b: at for at, b in enumerate(self.sets)}
+        entries = [(1 / a.size, place[b], place[a]) for a in self.sets for b in _subsets(a)]
+        values, *places = zip(*entries, strict=True)
+        self._within = sparse.csr_array((values, tuple(places)))  # [b, a]: 1/N_a if b ⊆ a
+        wanted = np.bincount([place[a] for a in workload], minlength=len(place))
+        dimensions = np.array([math.prod(n - 1 for n in b.shape) for b in self.sets])
+        self._need = dimensions * (self._within @ wanted)
+
+        start = np.where(wanted, 0.0, -2.0)
+        shares = softmax(minimize(self._log_error, start, jac=True, method="L-BFGS-B").x)
+        kept = (shares > NEGLIGIBLE * shares.max()) | (wanted > 0)
+        self.shares = np.where(kept, shares.clip(min=1e-9), 0)
+        self.shares /= self.shares.sum()
+
+    def _log_error(self, logits: Floats) -> tuple[float, Floats]:
+        shares = softmax(logits)
+        precisions = self._within @ shares
+        error = (self._need / precisions).sum()
+        slopes = -(self._within.T @ (self._need / precisions**2)) / error
+        return math.log(error), shares * (slopes - slopes @ shares)
+
+    def expected_squared_error(self, rho: float) -> float:
+        """Summed over the workload's cells."""
+        return float((self._need / (self._within @ self.shares)).sum()) / (2 * rho)
+
+
+def measure_strategy(
+    workload: Sequence[Marginal], private: PrivateCodes, allowance: Allowance, report: Report
+) -> list[Measurement]:
+    strategy = Strategy(workload)
+    measured = []
+    for done, (marginal, share) in enumerate(zip(strategy.sets, strategy.shares, strict=True), 1):
+        if share:
+            measured.append(private.measure(marginal, allowance.part(share)))
+        report(done, len(strategy.sets))
+    return measured
+
+
+def least_squares(
+    workload: Sequence[Marginal], measured: Sequence[Measurement]
+) -> list[Measurement]:
+    """Unbiased answers, each with the standard error of its cells."""
+    totals: dict[Marginal, Floats] = {}
+    precisions: dict[Marginal, float] = {}
+    for one in measured:
+        a = one.marginal
+        for b in _subsets(a):
+            precision = b.size / (a.size * one.sd**2)
+            summed = one.counts.reshape(a.shape).sum(axis=_others(a, b))
+            totals[b] = totals.get(b, 0.0) + precision * _centred(summed)
+            precisions[b] = precisions.get(b, 0) + precision
+
+    answers = []
+    for a in workload:
+        counts, variance = np.zeros(a.shape), 0.0
+        for b in _subsets(a):
+            spread = b.size / a.size
+            counts += spread * np.expand_dims(totals[b] / precisions[b], _others(a, b))
+            variance += spread**2 / precisions[b] * math.prod(1 - 1 / n for n in b.shape)
+        answers.append(Measurement(a, counts.ravel(), math.sqrt(variance)))
+    return answers
+
+
+def clear_answers(measured: Sequence[Measurement], noisy_rows: int) -> list[Measurement]:
+    """To fit rows to: the answers on all subsets of columns, but for those that noise drowns."""
+    subsets = dict.fromkeys(b for one in measured for b in _subsets(one.marginal) if b.axes)
+    answers = least_squares(list(subsets), measured)
+    return [a for a in answers if a.sd * a.marginal.size < MOST_NOISE * noisy_rows]
+
+
+def _others(a: Marginal, b: Marginal) -> tuple[int, ...]:
+    return tuple(at for at, axis in enumerate(a.axes) if axis not in b.axes)
+
+
+def _centred(counts: Floats) -> Floats:
+    for axis in range(counts.ndim):
+        counts = counts - counts.mean(axis=axis, keepdims=True)
+    return counts

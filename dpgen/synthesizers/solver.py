@@ -1,0 +1,98 @@
+"""The row that best satisfies weighted queries, by HiGHS.
+
+The solver sees no private row, so stopping it early costs accuracy and no privacy.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import Bounds, LinearConstraint, milp
+
+from dpgen.common.types import Floats, Ints
+from dpgen.marginals.marginal import CodedRows, Marginal
+from dpgen.marginals.one_hot import block_starts
+from dpgen.tables.coding import CODE
+
+
+class Queries:
+    """Every cell of the marginals, and then the negations of all."""
+
+    def __init__(self, marginals: Sequence[Marginal]) -> None:
+        self.marginals = marginals
+        self._starts = np.cumsum([0, *(marginal.size for marginal in marginals)])
+        self.cells = int(self._starts[-1])
+
+    def shares(self, codes: Ints) -> Floats:
+        rows = CodedRows(codes)
+        shares = np.concatenate([rows.counts(marginal) for marginal in self.marginals]) / len(rows)
+        return np.r_[shares, 1 - shares]
+
+    def weighted_cells(self, drawn: Sequence[int] | Ints) -> list[tuple[Marginal, int, int]]:
+        """Each cell that was drawn, with the times that it was, less those of its negation."""
+        times = np.bincount(np.asarray(drawn, dtype=int), minlength=2 * self.cells)
+        net = times[: self.cells] - times[self.cells :]
+        cells = np.flatnonzero(net)
+        owners = np.searchsorted(self._starts, cells, side="right") - 1
+        return [
+            (self.marginals[owner], cell - self._starts[owner], net[cell])
+            for owner, cell in zip(owners, cells, strict=True)
+        ]
+
+
+class Programme:
+    """Its variables are a row's one-hot cells, and then those that say which queries hold."""
+
+    def __init__(self, cells: Sequence[tuple[Marginal, int, int]], sizes: Sequence[int]) -> None:
+        self._starts = block_starts(sizes)
+        self._costs, self._most = [0.0] * sum(sizes), [1] * sum(sizes)
+        self._lines: list[tuple[dict[int, float], float, float]] = [
+            (dict.fromkeys(range(start, start + size), 1), 1, 1)
+            for start, size in zip(self._starts, sizes, strict=True)
+        ]
+        for marginal, cell, weight in cells:
+            (self._add_parity if marginal.parity else self._add_conjunction)(marginal, cell, weight)
+        terms, lower, upper = zip(*self._lines, strict=True)
+        entries = [(value, at, var) for at, line in enumerate(terms) for var, value in line.items()]
+        values, *places = zip(*entries, strict=True)
+        matrix = sparse.csc_array((values, tuple(places)), (len(terms), len(self._costs)), float)
+        self._constraints = LinearConstraint(matrix, lower, upper)
+        self._width = sum(sizes)
+
+    def _variable(self, weight: float, most: int = 1) -> int:
+        self._costs.append(-weight)
+        self._most.append(most)
+        return len(self._costs) - 1
+
+    def _add_conjunction(self, marginal: Marginal, cell: int, weight: int) -> None:
+        codes = np.unravel_index(cell, marginal.shape)
+        parts = [self._starts[a.column] + int(c) for a, c in zip(marginal.axes, codes, strict=True)]
+        holds = self._variable(weight)
+        if weight > 0:
+            self._lines += [({holds: 1, part: -1}, -np.inf, 0) for part in parts]
+        else:
+            self._lines.append((dict.fromkeys(parts, 1.0) | {holds: -1}, -np.inf, len(parts) - 1))
+
+    def _add_parity(self, marginal: Marginal, cell: int, weight: int) -> None:
+        ones = [self._starts[axis.column] + 1 for axis in marginal.axes if axis.size > 1]
+        odd, pairs = self._variable(weight if cell else -weight), self._variable(0, len(ones))
+        self._lines.append((dict.fromkeys(ones, 1.0) | {odd: -1, pairs: -2}, 0, 0))
+
+    def best_row(self, penalties: Floats, seconds: float) -> Ints:
+        """The codes with the most weight of queries satisfied, less their cells' penalties."""
+        costs = np.r_[penalties, self._costs[self._width :]]
+        solved = milp(
+            costs,
+            integrality=np.ones(len(costs)),
+            bounds=Bounds(0, self._most),
+            constraints=self._constraints,
+            options={"time_limit": seconds},
+        )
+        chosen = -penalties if solved.x is None else solved.x[: self._width]
+        return np.array([part.argmax() for part in np.split(chosen, self._starts[1:])], dtype=CODE)
+
+
+def penalties(shares: Sequence[Floats], scale: float, rng: np.random.Generator) -> Floats:
+    """Exponential, and larger for rarer codes: a column that no query holds follows its shares."""
+    rates = np.concatenate(shares)
+    return scale * rng.exponential(size=len(rates)) / rates

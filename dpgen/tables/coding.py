@@ -1,0 +1,141 @@
+"""Codes: each cell as a small whole number, and back. A missing value takes the last code."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dpgen.common.types import Floats, Ints
+from dpgen.tables.cells import missing_values
+from dpgen.tables.schema import Category, Number, Schema
+from dpgen.tables.table import Table
+
+CODE = np.int16
+
+
+def locate(numbers: Floats, column: Number, edges: Ints) -> Ints:
+    """Each number's interval between `edges`, in ticks. A missing one goes past the last."""
+    intervals = np.searchsorted(edges[1:-1], column.to_ticks(numbers), side="right")
+    return np.where(np.isnan(numbers) & column.nullable, len(edges) - 1, intervals)
+
+
+@dataclass(frozen=True)
+class Bins:
+    """A numeric column's estimated histogram, whose cells are gathered into bins.
+
+    Cell i covers the ticks from `edges[i]` up to `edges[i + 1]`, and has a positive `mass[i]`.
+    Bin b covers the cells from `starts[b]` up to `starts[b + 1]`.
+    """
+
+    edges: Ints
+    mass: Floats
+    starts: Ints
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def cover(self, column: Number) -> bool:
+        """Whether the cells tile the column's range, and the bins tile the cells."""
+        ends = self.edges[0], self.edges[-1], self.starts[0], self.starts[-1], len(self.edges)
+        cells = len(self.mass)
+        return ends == (column.first_tick, column.last_tick + 1, 0, cells, cells + 1) and all(
+            (steps > 0).all() for steps in (np.diff(self.edges), np.diff(self.starts), self.mass)
+        )
+
+    def quantiles(self, bins: Ints, levels: Floats) -> Ints:
+        """The tick at each level, from 0 to 1, of the histogram within each bin."""
+        cumulative = np.r_[0, np.cumsum(self.mass)]
+        first, stop = self.starts[bins], self.starts[bins + 1]
+        wanted = cumulative[first] + levels * (cumulative[stop] - cumulative[first])
+        cells = np.clip(np.searchsorted(cumulative, wanted, side="right") - 1, first, stop - 1)
+        widths = np.diff(self.edges)[cells]
+        offsets = (wanted - cumulative[cells]) / self.mass[cells] * widths
+        return self.edges[cells] + np.clip(offsets, 0, widths - 1).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Coding:
+    schema: Schema
+    bins: Mapping[str, Bins]
+
+    def __post_init__(self) -> None:
+        for name, column in self.schema.columns.items():
+            if isinstance(column, Number) and not self.bins[name].cover(column):
+                raise ValueError(f"the bins of {name!r} do not cover its range")
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of codes in each column."""
+        return tuple(
+            len(column.values if isinstance(column, Category) else self.bins[name])
+            + column.nullable
+            for name, column in self.schema.columns.items()
+        )
+
+    def ends(self, name: str) -> Floats:
+        """Each code's least and greatest value, in a row. A missing value's are NaN."""
+        column = self.schema.columns[name]
+        if isinstance(column, Category):
+            ends: Floats = np.arange(len(column.values), dtype=float)[:, None].repeat(2, axis=1)
+        else:
+            edges = self.bins[name].edges[self.bins[name].starts]
+            ends = column.from_ticks(np.c_[edges[:-1], edges[1:] - 1])
+        return np.r_[ends, np.full((int(column.nullable), 2), np.nan)]
+
+    @property
+    def labels(self) -> list[list[str]]:
+        """Each column's codes in words. A bin is its first and last value."""
+        labels = []
+        for name, column in self.schema.columns.items():
+            if isinstance(column, Category):
+                words = list(column.values)
+            else:
+                ends = self.ends(name)[: len(self.bins[name])]
+                words = [" to ".join(dict.fromkeys(column.spelt(pair))) for pair in ends]
+            labels.append(words + ["(missing)"] * column.nullable)
+        return labels
+
+    def encode(self, table: Table) -> Ints:
+        codes = np.empty(table.values.shape, dtype=CODE, order="F")
+        for at, (name, column) in enumerate(self.schema.columns.items()):
+            values = table.values[:, at]
+            if isinstance(column, Category):
+                codes[:, at] = np.nan_to_num(values, nan=self.sizes[at] - 1)
+            else:
+                bins = self.bins[name]
+                codes[:, at] = locate(values, column, bins.edges[bins.starts])
+        return codes
+
+    def decode(self, codes: Ints, rng: np.random.Generator) -> Table:
+        values = np.full(codes.shape, np.nan)
+        for at, (name, column) in enumerate(self.schema.columns.items()):
+            present = codes[:, at] < self.sizes[at] - column.nullable
+            cells = codes[present, at]
+            if isinstance(column, Category):
+                values[present, at] = cells
+            else:
+                ticks = self.bins[name].quantiles(cells, _stratified_levels(cells, rng))
+                values[present, at] = column.from_ticks(self._off_missing_words(ticks, column))
+        return Table(self.schema, values)
+
+    def _off_missing_words(self, ticks: Ints, column: Number) -> Ints:
+        """Where 99 stands for a missing value, a drawn 99 would be read back as one."""
+        numbers = np.array(missing_values(column, self.schema.missing), dtype=float)
+        taken = column.to_ticks(numbers)
+        taken = taken[column.from_ticks(taken) == numbers]
+        for tick in taken:
+            near = np.arange(tick - len(taken), tick + len(taken) + 1)
+            free = np.setdiff1d(near.clip(column.first_tick, column.last_tick), taken)
+            if len(free):
+                ticks = np.where(ticks == tick, free[np.abs(free - tick).argmin()], ticks)
+        return ticks
+
+
+def _stratified_levels(bins: Ints, rng: np.random.Generator) -> Floats:
+    """A uniform level for each row, spread evenly within each bin to add no sampling error."""
+    order = np.lexsort((rng.random(len(bins)), bins))
+    counts = np.bincount(bins)
+    ranks = np.empty(len(bins))
+    ranks[order] = np.arange(len(bins)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return (ranks + rng.random(len(bins))) / counts[bins]

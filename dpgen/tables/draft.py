@@ -1,0 +1,134 @@
+"""A commented schema, drafted from the rows. It has no noise, so it is marked as unconfirmed."""
+
+import logging
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dpgen.common.errors import InputError, quote
+from dpgen.common.settings import to_yaml
+from dpgen.tables import guesses as guesses_module
+from dpgen.tables.guesses import Guess
+from dpgen.tables.header import MISSING_WORDS
+from dpgen.tables.schema import MAX_CATEGORIES, MAX_COLUMNS
+from dpgen.tables.source import Dialect
+from dpgen.tables.table import TableSource
+from dpgen.tables.tally import Tally, tallies
+
+log = logging.getLogger(__name__)
+
+# A listed category has a twentieth of the rows, or 10 if that is fewer; and never under 3.
+RARE_SHARE, RARE_ROWS = 0.05, (3, 10)
+
+PREFACE = """\
+# NOT PUBLIC: a draft, made from private rows with no noise. A run publishes its schema, and the
+# guarantee does not cover that. For each column, do one of these:
+#   - keep or correct its bounds or values, if they may be published;
+#   - delete its min and max, or its values, and `train` pays for them out of the budget;
+#   - delete the column, to leave it out.
+# A column is nullable if it had a missing value, which is published too.
+# Then set this to true:
+confirmed: false
+
+# For the analyses, name the outcome:
+# target: COLUMN
+# positive: VALUE
+"""
+
+
+@dataclass(frozen=True, repr=False)
+class Draft:
+    guesses: Mapping[str, Guess]
+    missing: list[str]
+
+    def entries(self) -> dict[str, Any]:
+        columns = {name: guess.entries for name, guess in self.guesses.items() if guess.entries}
+        return {"confirmed": False, "missing": self.missing, "columns": columns}
+
+    def text(self) -> str:
+        parts = [PREFACE, "\n", to_yaml({"missing": self.missing}).decode(), "columns:\n"]
+        for name, guess in self.guesses.items():
+            if guess.entries is None:
+                parts.append(f"  # {quote(name)} is left out: {guess.notes[0]}.\n")
+            else:
+                parts += [f"  # {note}\n" for note in guess.notes]
+                parts.append(textwrap.indent(to_yaml({name: guess.entries}).decode(), "  "))
+        return "".join(parts)
+
+
+def draft(given: TableSource, dialect: Dialect) -> Draft:
+    columns, source = tallies(given, dialect)
+    # A typed table's own numbers have been spelt with a point.
+    decimal = dialect.decimal if source.row_word == "line" or dialect.decimal == "." else None
+    rows = next(iter(columns.values())).rows
+    least = min(max(round(RARE_SHARE * rows), RARE_ROWS[0]), RARE_ROWS[1])
+
+    guesses = {
+        name: _unless_text(name, cells, decimal, source.comma_separated, least)
+        for name, cells in columns.items()
+    }
+    # Among text, `NA` may be a value. It counts as missing only if it does among numbers.
+    words = {word.lower(): word for guess in guesses.values() if guess for word in guess.missing}
+    missing, room, places = ["", *words.values()], MAX_CATEGORIES, MAX_COLUMNS
+    ids = (columns[name] for name, guess in guesses.items() if guess and guess.kind == "id")
+    persons = [cells.counts.tolist() for cells in ids if len(cells) > guesses_module.FEW_VALUES]
+    drafted = {}
+    for name, cells in columns.items():
+        absent = missing if guesses[name] else _missing_in_text(cells, missing, least)
+        filled = cells.take(~cells.among(absent))
+        guess = (
+            guesses[name]
+            or guesses_module.truth(filled)
+            or guesses_module.text(name, filled, least, room)
+        )
+        if guess.kind == "category" and filled.counts.tolist() in persons:
+            guess = Guess(None, ["it has one value for each id, as a name has"])
+        needed = len((guess.entries or {}).get("values", ()))
+        if guess.entries and (not places or needed > room):
+            guess = Guess(None, ["the schema has reached a limit on its size"])
+        if guess.entries is None:
+            log.warning(f"{quote(name)} is left out: {guess.notes[0]}.")
+        else:
+            places, room = places - 1, room - needed
+            guess = _completed(name, guess, filled, rows - filled.rows, least)
+        drafted[name] = guess
+    if all(guess.kind in (None, "id") for guess in drafted.values()):
+        raise InputError(f"{source.origin} has no column of numbers, dates or common categories.")
+    return Draft(drafted, missing)
+
+
+def _unless_text(
+    name: str, cells: Tally, decimal: str | None, commas: bool, least: int
+) -> Guess | None:
+    if not (filled := cells.take(~cells.among([""]))):
+        return Guess(None, ["it is empty"])
+    usual = filled.among(MISSING_WORDS)
+    if not (values := filled.take(~usual)):
+        return None
+    if (guess := guesses_module.identifier(name, values)) or not values.share(r"\d"):
+        return guess
+    guess = guesses_module.truth(values) or guesses_module.day(values, least)
+    guess = guess or guesses_module.number(name, values, decimal, commas, least)
+    return guess and replace(guess, missing=[*filled.take(usual).spellings, *guess.missing])
+
+
+def _missing_in_text(cells: Tally, missing: list[str], least: int) -> list[str]:
+    """`Negative` or `None` among one column's numbers is still a value of another's text."""
+    signs = {"", *MISSING_WORDS} - {"none"}
+    return [w for w in missing if w.lower() in signs or cells.take(cells.among([w])).rows < least]
+
+
+def _completed(name: str, guess: Guess, filled: Tally, lacking: int, least: int) -> Guess:
+    assert guess.entries is not None
+    if guess.kind != "id":
+        if not lacking:
+            return guess
+        note = f"Under {least} rows lack it. If one is a total or a note, remove it from the file."
+        notes = [*guess.notes, note] if lacking < least else guess.notes
+        return replace(guess, entries=guess.entries | {"nullable": True}, notes=notes)
+    if len(filled) == filled.rows:
+        return guess
+    unit = quote(f"unit: {name}")
+    note = f"It repeats. To protect a person and not a row, add {unit} above 'columns'."
+    return replace(guess, notes=[*guess.notes, note])

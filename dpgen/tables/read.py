@@ -1,0 +1,165 @@
+"""Reading a CSV file, a Parquet file or a DataFrame into a table that obeys its schema."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dpgen.common.errors import InputError, OptionError, quote
+from dpgen.common.types import Floats, Ints
+from dpgen.tables.cells import UNREADABLE, ColumnReader, SpellingReader
+from dpgen.tables.conforming import conformed, with_others
+from dpgen.tables.csv_files import open_csv
+from dpgen.tables.frames import PARQUET_SUFFIXES, frame_source, open_parquet
+from dpgen.tables.header import Header, find_header, locate_columns
+from dpgen.tables.schema import Number, Schema, fold
+from dpgen.tables.source import Dialect, Source, check_size
+from dpgen.tables.table import Table, TableSource
+
+log = logging.getLogger(__name__)
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+
+
+def read_table(source: TableSource, schema: Schema, dialect: Dialect, role: str = "data") -> Table:
+    """The modelled columns, with numbers clamped. `role` names a DataFrame in messages."""
+    schema.require_declared()
+    return read_undeclared(source, schema, dialect, role)
+
+
+def read_undeclared(source: TableSource, schema: Schema, dialect: Dialect, role: str) -> Table:
+    """As `read_table`, for a run that may yet pay for bounds and categories."""
+    table, origin, _ = _read(source, schema, dialect, role, ids=())
+    return conformed(table, origin)
+
+
+def read_private(
+    source: TableSource, schema: Schema, dialect: Dialect
+) -> tuple[Table, Ints | None]:
+    """The keeper's table, which must hold the ids too; and each row's person, under a `unit`."""
+    table, origin, ids = _read(source, schema, dialect, "data", list(schema.ids))
+    return conformed(table, origin), persons_of(ids, schema, origin)
+
+
+def read_unclamped(source: TableSource, schema: Schema, dialect: Dialect) -> Table:
+    return _read(source, schema, dialect, "data", ids=())[0]
+
+
+def read_tables(
+    schema: Schema, dialect: Dialect, sources: Mapping[str, TableSource | None]
+) -> dict[str, Table]:
+    """The tables that were given, by role."""
+    return {
+        role: read_table(source, schema, dialect, role)
+        for role, source in sources.items()
+        if source is not None
+    }
+
+
+def open_source(
+    source: TableSource,
+    dialect: Dialect,
+    role: str,
+    header: Callable[[list[str]], Header],
+    schema: Schema | None,
+) -> AbstractContextManager[Source]:
+    columns = schema.columns if schema else {}
+    numeric = {fold(name) for name, column in columns.items() if isinstance(column, Number)}
+    mark = dialect.decimal_in(comma_separated=True) or "."
+    if isinstance(source, pd.DataFrame):
+        return nullcontext(frame_source(source, role, numeric, mark))
+    if not isinstance(source, str | os.PathLike):
+        raise OptionError(role, f"should be a DataFrame or a path, not {type(source).__name__}.")
+    path = Path(source)
+    if path.suffix.lower() in PARQUET_SUFFIXES:
+        return open_parquet(path, numeric, mark)
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        raise InputError(f"{path} is a workbook. Save its sheet as CSV in UTF-8, and give that.")
+    nullable = all(column.nullable for column in columns.values())
+    return open_csv(path, dialect, header, len(columns) if nullable else 0)
+
+
+def _read(
+    given: TableSource, schema: Schema, dialect: Dialect, role: str, ids: Sequence[str]
+) -> tuple[Table, str, dict[str, list[pa.Array]]]:
+    names = [*schema.columns, *ids]
+    parts: list[Floats] = []
+    id_texts: dict[str, list[pa.Array]] = {name: [] for name in ids}
+    with open_source(given, dialect, role, partial(find_header, wanted=names), schema) as source:
+        positions = locate_columns(source.names, names, source.origin)
+        _note_left_out(source, schema)
+        decimal = dialect.decimal_in(source.comma_separated)
+        readers = {
+            name: SpellingReader(column, schema.missing)
+            if "values" in schema.undeclared.get(name, ())
+            else ColumnReader(column, schema.missing, decimal, source.comma_separated)
+            for name, column in schema.columns.items()
+        }
+        for chunk in source.chunks(positions):
+            texts = dict(zip(names, chunk.columns, strict=True))
+            parts.append(np.column_stack([readers[name].values(texts[name]) for name in readers]))
+            for row, at in np.argwhere(parts[-1] == UNREADABLE)[:1]:
+                name = names[at]
+                raise InputError(
+                    f"{source.origin}, {source.row_word} {chunk.labels[row]}, column "
+                    f"{quote(name)}: {readers[name].problem(texts[name][row].as_py())}"
+                )
+            for name in ids:
+                id_texts[name].append(texts[name].cast(pa.string()))
+            check_size(source.origin, sum(map(len, parts)), len(names))
+    if not sum(map(len, parts)):
+        raise InputError(f"{source.origin} has no rows.")
+    spellings = {n: list(r.spellings) for n, r in readers.items() if isinstance(r, SpellingReader)}
+    table = with_others(Table(schema, np.concatenate(parts), spellings), source.origin)
+    return table, source.origin, id_texts
+
+
+def _note_left_out(source: Source, schema: Schema) -> None:
+    listed_names = {"", *map(fold, [*schema.written, *schema.unused])}
+    others = [name for name in source.names if fold(name) not in listed_names]
+    if others:
+        listed = ", ".join(map(quote, others[:10])) + (", ..." if len(others) > 10 else "")
+        log.warning(f"{source.origin}: left out, as the schema does not list them: {listed}.")
+
+
+NOBODY = -1
+
+
+def persons_of(ids: Mapping[str, list[pa.Array]], schema: Schema, origin: str) -> Ints | None:
+    """A number for each row's person, where the schema has a unit. Otherwise repeats are noted."""
+    if schema.unit is not None:
+        persons = _numbered(ids[schema.unit], schema)
+        if (unknown := persons == NOBODY).any():
+            raise InputError(
+                f"{origin}: {unknown.sum():,} row(s) have no {quote(schema.unit)}, and the first "
+                f"is row {unknown.argmax() + 1:,} of the table. Fill in each row's person."
+            )
+        return persons
+    for name, texts in ids.items():
+        persons = _numbered(texts, schema)
+        if (most := np.bincount(persons[persons != NOBODY]).max(initial=0)) > 1:
+            log.warning(
+                f"{origin}: the id {quote(name)} repeats, in up to {most:,} rows. The guarantee is "
+                "for a row and not a person. To keep one row for each, add "
+                f"{quote(f'unit: {name}')} to the schema."
+            )
+    return None
+
+
+def _numbered(texts: list[pa.Array], schema: Schema) -> Ints:
+    ids = _folded(pa.chunked_array(texts).cast(pa.large_string()).combine_chunks())
+    blank = pc.is_in(ids, _folded(pa.array(["", *schema.missing], pa.large_string())))
+    return np.where(blank, NOBODY, ids.dictionary_encode().indices.to_numpy())
+
+
+def _folded(ids: pa.Array) -> pa.Array:
+    ids = pc.utf8_trim_whitespace(pc.utf8_lower(pc.utf8_normalize(ids, "NFKC")))
+    ids = pc.replace_substring_regex(ids, r"\s+", " ")
+    return pc.replace_substring_regex(ids, r"^(-?)0*(\d+)([.,]0{1,2})?$", r"\1\2")

@@ -1,0 +1,237 @@
+"""The schema: every fact about a table that is taken as public."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import Field
+
+from dpgen.common.errors import InputError, quote, suggest
+from dpgen.common.settings import Settings, read_entries
+from dpgen.common.types import PathLike
+from dpgen.tables.cells import CellError
+from dpgen.tables.columns import (
+    MAX_DECIMALS,
+    MAX_DIGITS,
+    TRUTHS,
+    Boolean,
+    Category,
+    Column,
+    Date,
+    Number,
+    Text,
+    fold,
+)
+from dpgen.tables.rules import MAX_RULES, Check, Rule
+
+__all__ = ["Category", "Column", "Number", "Schema", "SchemaSource", "fold", "load_schema"]
+
+MAX_COLUMNS = 200
+MAX_CATEGORIES = 10_000  # in all columns together
+OTHER = "(other)"
+WIDEST_DATES = {"min": "1600-01-01", "max": "2199-12-31"}
+
+
+class _Id(Settings):
+    type: Literal["id"]
+    nullable: bool = False  # accepted, though a written id is never missing
+
+
+_COLUMN_TYPES: dict[str, type[Column | _Id]] = {
+    "integer": Number,
+    "float": Number,
+    "category": Category,
+    "boolean": Boolean,
+    "date": Date,
+    "id": _Id,
+}
+
+
+class _SchemaFile(Settings):
+    confirmed: bool | None = None
+    target: Text | None = None
+    positive: Text | None = None
+    unit: Text | None = None
+    missing: tuple[Text, ...] = ("",)
+    columns: dict[Text, dict[str, Any]]
+    rules: Annotated[tuple[Any, ...], Field(max_length=MAX_RULES)] = ()
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: Mapping[str, Column]  # those that are modelled
+    target: str | None = None
+    positive: str | None = None
+    missing: tuple[str, ...] = ("",)
+    unused: tuple[str, ...] = ()  # columns that a file may hold, but that are not read
+    ids: Mapping[str, int] = field(default_factory=dict)  # each one's place in a written table
+    unit: str | None = None
+    rules: tuple[Rule, ...] = ()
+    confirmed: bool | None = None  # None unless it was drafted from rows
+    # The entries that a run must pay for. Until then the column has stand-ins for them: the
+    # widest bounds, or only the values that the schema names elsewhere.
+    undeclared: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def written(self) -> list[str]:
+        """The columns of a written table, with the ids in their places."""
+        names = list(self.columns)
+        for name, at in self.ids.items():
+            names.insert(at, name)
+        return names
+
+    @property
+    def unlisted(self) -> int:
+        """How many categories lack their values."""
+        return sum("values" in entries for entries in self.undeclared.values())
+
+    def provenance(self) -> dict[str, Any]:
+        """For privacy.json."""
+        drafted = "drafted from the private rows, and confirmed by the keeper"
+        origin = "declared" if self.confirmed is None else drafted
+        return {"schema_origin": origin, "paid_for": list(self.undeclared)}
+
+    def require_declared(self) -> None:
+        for name, entries in self.undeclared.items():
+            raise InputError(
+                f"the schema's column {quote(name)} has no {quote(entries[0])}, and only `train` "
+                "can pay for that. Declare it, or use the schema.yaml in the run's folder."
+            )
+
+    def checks(self) -> list[Check]:
+        return [rule.check(self.columns, self.missing) for rule in self.rules]
+
+    def only(self, names: Collection[str]) -> Self:
+        kept = set(map(fold, names))
+        return replace(
+            self,
+            columns={name: column for name, column in self.columns.items() if name in names},
+            unused=(*self.unused, *self.ids, *(name for name in self.columns if name not in names)),
+            ids={},
+            unit=None,
+            rules=tuple(rule for rule in self.rules if kept.issuperset(map(fold, rule.names))),
+            undeclared={name: keys for name, keys in self.undeclared.items() if name in names},
+        )
+
+    def entries(self) -> dict[str, Any]:
+        """The schema as its YAML file has it."""
+        entries = {key: getattr(self, key) for key in ("confirmed", "target", "positive", "unit")}
+        entries |= {
+            "missing": list(self.missing),
+            "columns": {name: self._column_entries(name) for name in self.written},
+            "rules": [r.model_dump(mode="json", exclude_defaults=True) for r in self.rules] or None,
+        }
+        return {key: value for key, value in entries.items() if value is not None}
+
+    def _column_entries(self, name: str) -> dict[str, Any]:
+        if name in self.ids:
+            return {"type": "id"}
+        lacking = set(self.undeclared.get(name, ()))
+        return self.columns[name].model_dump(mode="json", exclude_defaults=True, exclude=lacking)
+
+    def outcome(self) -> tuple[str, str]:
+        """The target column and its positive value, for analyses that cannot do without."""
+        if self.target is None or self.positive is None:
+            raise InputError(
+                "the schema needs a 'target' that is a category, and its 'positive' value."
+            )
+        return self.target, self.positive
+
+
+SchemaSource: TypeAlias = PathLike | Mapping[str, Any]
+
+
+def load_schema(source: SchemaSource) -> Schema:
+    entries, origin = read_entries(source, "schema")
+    file = _SchemaFile.parse(entries, origin)
+    if not 1 <= len(file.columns) <= MAX_COLUMNS:
+        raise InputError(f"{origin}: has {len(file.columns):,} columns; give 1 to {MAX_COLUMNS}.")
+    rules = tuple(Rule.parse(rule, f"{origin}: rule {at}") for at, rule in enumerate(file.rules, 1))
+    columns: dict[str, Column] = {}
+    ids: dict[str, int] = {}
+    undeclared, categories = {}, 0
+    for at, (name, given) in enumerate(file.columns.items()):
+        where = f"{origin}: column {quote(name)}"
+        if not fold(name) or fold(name) in map(fold, [*columns, *ids]):
+            raise InputError(f"{where}: a name cannot be blank, or another's in different case.")
+        if stand_ins := _stand_ins(given, _named_values(name, file, rules)):
+            undeclared[name] = tuple(stand_ins)
+        column = _parse_column(given | stand_ins, where)
+        if isinstance(column, _Id):
+            ids[name] = at
+            continue
+        columns[name] = column
+        categories += len(column.values) if isinstance(column, Category) else 0
+        if categories > MAX_CATEGORIES:
+            raise InputError(
+                f"{where} brings the table to {categories:,} categories; the limit is "
+                f"{MAX_CATEGORIES:,}. Group its values, or leave it out."
+            )
+    if not columns:
+        raise InputError(f"{origin}: needs a column that is not an id.")
+    if file.unit is not None and file.unit not in ids:
+        hint = suggest(file.unit, ids)
+        raise InputError(f"{origin}: unit {quote(file.unit)} is not a column of 'type: id'.{hint}")
+    for at, rule in enumerate(rules, start=1):
+        try:
+            rule.check(columns, file.missing)
+        except CellError as error:
+            raise InputError(f"{origin}: rule {at}: {error}") from None
+    outcome = file.target, _positive(file, columns, origin)
+    return Schema(
+        columns, *outcome, file.missing, (), ids, file.unit, rules, file.confirmed, undeclared
+    )
+
+
+def _named_values(name: str, file: _SchemaFile, rules: Sequence[Rule]) -> list[str]:
+    """A column's values that stand elsewhere in the schema, and so are public."""
+    values = [file.positive] if file.positive and name == file.target else []
+    for rule in rules:
+        for other, texts in (rule.never or {}).items():
+            if fold(other) == fold(name):
+                values += [text for text in texts if fold(text) not in map(fold, file.missing)]
+    return values
+
+
+def _stand_ins(given: Mapping[str, Any], named: Sequence[str]) -> dict[str, Any]:
+    if given.get("type") == "category" and given.get("values") is None:
+        other = {} if given.get("other") else {"other": OTHER}
+        spellings = {
+            fold(str(value)): value for value in [*named[::-1], given.get("other") or OTHER]
+        }
+        return {"values": [value for folded, value in spellings.items() if folded]} | other
+    widest: Mapping[str, Any] = WIDEST_DATES if given.get("type") == "date" else {}
+    if given.get("type") in ("integer", "float"):
+        places = {str(number): number for number in range(MAX_DECIMALS + 1)}
+        most = 10 ** (MAX_DIGITS - places.get(str(given.get("decimals")), 0))
+        widest = {"min": -most, "max": most}
+    return {bound: value for bound, value in widest.items() if given.get(bound) is None}
+
+
+def _parse_column(entries: dict[str, Any], where: str) -> Column | _Id:
+    kind = entries.get("type")
+    if not isinstance(kind, str):
+        raise InputError(f"{where}: needs a type: {', '.join(_COLUMN_TYPES)}.")
+    if kind not in _COLUMN_TYPES:
+        hint = suggest(kind, _COLUMN_TYPES) or f" The types are {', '.join(_COLUMN_TYPES)}."
+        raise InputError(f"{where}: unknown type {quote(kind)}.{hint}")
+    return _COLUMN_TYPES[kind].parse(entries, where)
+
+
+def _positive(file: _SchemaFile, columns: Mapping[str, Column], origin: str) -> str | None:
+    if file.target is not None and file.target not in columns:
+        hint = suggest(file.target, columns)
+        raise InputError(f"{origin}: target {quote(file.target)} is not a column.{hint}")
+    target = columns.get(file.target or "")
+    if isinstance(target, Boolean) and (word := fold(file.positive or "true")) in TRUTHS:
+        return target.values[TRUTHS[word]]
+    if file.positive is None:
+        return None
+    if not isinstance(target, Category):
+        raise InputError(f"{origin}: 'positive' needs a 'target' that is a category.")
+    if file.positive not in target.values:
+        raise InputError(
+            f"{origin}: positive {quote(file.positive)} is not a value of "
+            f"{quote(file.target)}.{suggest(file.positive, target.values)}"
+        )
+    return file.positive

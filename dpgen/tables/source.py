@@ -1,0 +1,79 @@
+"""A table of any format as names and chunks of text, the flags for reading it, and limits."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import pyarrow as pa
+import pydantic
+
+from dpgen.common.errors import InputError, quote
+from dpgen.common.settings import Settings
+
+MAX_READ_ROWS = 10_000_000
+MAX_READ_CELLS = 250_000_000
+MAX_FILE_COLUMNS = 10_000
+MAX_CELL_LENGTH = 131_072  # the csv module's own
+CHUNK_CELLS = 500_000
+
+
+@dataclass(frozen=True)
+class Chunk:
+    labels: Sequence[object]  # each row's line or label, for messages
+    columns: list[pa.Array]  # text, or a dictionary of text, with no nulls
+
+
+@dataclass(frozen=True)
+class Source:
+    origin: str
+    names: list[str]
+    chunks: Callable[[Sequence[int]], Iterator[Chunk]]  # of the columns at these positions
+    row_word: str = "row"
+    comma_separated: bool = True
+
+
+def check_size(origin: str, rows: int, columns: int, row_word: str = "row") -> None:
+    """`rows` may be only those counted so far."""
+    if rows > MAX_READ_ROWS:
+        raise InputError(f"{origin} has more {row_word}s than the limit of {MAX_READ_ROWS:,}.")
+    if rows * columns > MAX_READ_CELLS:
+        raise InputError(
+            f"{origin} has more cells in its {columns} columns than the limit of "
+            f"{MAX_READ_CELLS:,}. List fewer columns."
+        )
+
+
+def check_width(origin: str, columns: int) -> None:
+    if columns > MAX_FILE_COLUMNS:
+        raise InputError(f"{origin} has {columns:,} columns; the limit is {MAX_FILE_COLUMNS:,}.")
+
+
+class Dialect(Settings):
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
+
+    remedy: ClassVar[str] = ", or name its encoding with --encoding, such as cp1252 or utf-16."
+
+    @pydantic.field_validator("encoding")
+    @classmethod
+    def _known(cls, encoding: str) -> str:
+        try:
+            "text".encode(encoding)
+        except LookupError:
+            raise ValueError(f"unknown encoding {quote(encoding)}.") from None
+        return encoding
+
+    def decimal_in(self, comma_separated: bool) -> str | None:
+        return self.decimal
+
+    def for_release(self) -> "Dialect":
+        """For synthetic rows beside real ones, which are what the flags describe."""
+        return _ReleaseDialect(decimal=self.decimal)
+
+
+class _ReleaseDialect(Dialect):
+    remedy: ClassVar[str] = ": --encoding is for the real rows."
+
+    def decimal_in(self, comma_separated: bool) -> str | None:
+        """A release has commas and points. With another separator, the user has saved it again."""
+        return None if comma_separated else self.decimal

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+import torch
+from scipy import special
+
+from dpgen.common.progress import silent
+from dpgen.estimation.gibbs import gibbs_sweep
+from dpgen.estimation.pool import Pool
+from dpgen.estimation.resampling import systematic
+from dpgen.estimation.reweighting import Potential
+from dpgen.gan import boosting
+from dpgen.gan.networks import Architecture, Prior, new_pair
+from dpgen.gan.rejection import reject, train_against
+from dpgen.marginals.marginal import Axis, CodedRows, Marginal
+from dpgen.marginals.one_hot import realness
+from dpgen.privacy.ledger import Allowance
+from tests.support import handle
+
+SIZES = (2, 3)
+SHARES = [np.array([0.5, 0.5]), np.array([0.5, 0.3, 0.2])]
+JOINT = Marginal((Axis.whole(0, 2), Axis.whole(1, 3)))
+REAL = np.array([[0, 0]] * 500 + [[1, 1]] * 300 + [[1, 2]] * 200)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def independent(rows, rng):
+    return Pool.of_mixture([shares[None] for shares in SHARES], rows, rng)
+
+
+def joint(pool):
+    return CodedRows(pool.codes).counts(JOINT, pool.weights)
+
+
+def discriminator(rng):
+    return new_pair(Architecture(SIZES, 2, 2, 8), SHARES, rng)[1]
+
+
+@pytest.mark.parametrize("blocks_in_memory", [99, 2, 0])
+def test_boosting_follows_the_paper_in_memory_and_on_disk(rng, monkeypatch, blocks_in_memory):
+    monkeypatch.setattr(boosting, "BLOCK_BYTES", 4 * 12 * 7)
+    monkeypatch.setattr(boosting, "BLOCKS_IN_MEMORY", blocks_in_memory)
+    pool, networks = independent(50, rng), [discriminator(rng) for _ in range(12)]
+    with torch.no_grad():
+        for network in networks:
+            network.output.weight *= 10
+    boosted, average = boosting.post_gan_boosting(
+        pool, networks, handle(REAL, SIZES), 1000, Allowance("b", 4e5), 20, 0.5, silent
+    )
+
+    on_pool, on_real = realness(networks, pool.codes, SIZES), realness(networks, REAL, SIZES)
+    phi, phis, chosen = pool.weights, [], []
+    for _ in range(20):
+        phis.append(phi)
+        chosen.append(np.argmax(on_real.sum(axis=1) - 1000 * on_pool @ phi))
+        phi = phi * np.exp(0.5 * on_pool[chosen[-1]])
+        phi = phi / phi.sum()
+    assert len(set(chosen)) > 1
+    np.testing.assert_allclose(boosted.weights, np.mean(phis, axis=0), rtol=1e-4)
+    np.testing.assert_allclose(average, on_pool[chosen].mean(axis=0), rtol=1e-4)
+
+
+def test_rejection_with_the_best_discriminator_gives_the_real_distribution(rng):
+    pool, real = independent(5000, rng), rng.dirichlet(np.ones(6))
+    best = real / (real + joint(pool))
+    np.testing.assert_allclose(joint(reject(pool, best[CodedRows(pool.codes).cells(JOINT)])), real)
+
+
+def test_rejection_survives_a_discriminator_that_is_certain(rng):
+    weights = reject(independent(4, rng), np.array([0, 1, 1, 0], dtype=np.float32)).weights
+    np.testing.assert_allclose(weights, [0, 0.5, 0.5, 0], atol=1e-6)
+
+
+def test_a_new_discriminator_moves_the_pool_towards_the_real_rows(rng):
+    pool, critic, private = independent(5000, rng), discriminator(rng), handle(REAL, SIZES)
+    plan = private.plan_steps(Allowance("r", 1), 200, 100, 1000)
+    train_against(pool, critic, private, plan, Prior(), rng, silent)
+    after = reject(pool, realness([critic], pool.codes, SIZES)[0])
+    real = CodedRows(REAL).counts(JOINT) / 1000
+    assert np.abs(joint(after) - real).sum() < 0.8 * np.abs(joint(pool) - real).sum()
+
+
+def test_gibbs_sweeps_reach_the_tilted_distribution(rng):
+    merged = Marginal((Axis(1, np.array([1, 0, 1])), Axis.whole(0, 2)))
+    theta = np.array([[1.0, -1.0], [0.0, 0.5]])
+    pool = independent(50_000, rng)
+    for _ in range(8):
+        pool = gibbs_sweep(pool, [Potential(merged, np.zeros(4), 1, theta.ravel())], rng)
+    expected = special.softmax(np.log(np.outer(*SHARES)) + theta[[1, 0, 1]].T)
+    np.testing.assert_allclose(joint(pool), expected.ravel(), atol=0.007)
+
+
+def test_systematic_resampling_rounds_each_expected_count(rng):
+    weights = rng.random(50) * (rng.random(50) < 0.7)
+    counts = np.bincount(systematic(weights, 1001, rng), minlength=50)
+    assert np.abs(counts - 1001 * weights / weights.sum()).max() < 1
+    assert not counts[weights == 0].any()

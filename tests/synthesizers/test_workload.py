@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from dpgen.common.progress import silent
+from dpgen.marginals.grouping import group_ordered, ranks
+from dpgen.marginals.marginal import Axis, CodedRows, Marginal
+from dpgen.marginals.workload import some_sets
+from dpgen.privacy.ledger import Allowance
+from dpgen.privacy.table import PrivateTable
+from dpgen.synthesizers.candidates import candidate_sets
+from dpgen.synthesizers.columns import measure_columns
+from dpgen.synthesizers.marginal_rounds import slopes_within
+from dpgen.tables.schema import load_schema
+from dpgen.tables.source import Dialect
+from tests.support import SCHEMA, curator, patients
+
+
+@pytest.fixture(scope="module")
+def columns():
+    table = PrivateTable.read(patients(3000), load_schema(SCHEMA), Dialect(), curator())
+    return measure_columns(table, 3000, Allowance("c", 1), silent)[0]
+
+
+def test_coarse_counts_merged_from_the_finest_equal_direct_counts(columns):
+    rng = np.random.default_rng(0)
+    rows = CodedRows(rng.integers(columns.coding.sizes, size=(5000, 5), dtype=np.int16))
+    weights, candidates = rng.random(5000), candidate_sets(columns, 2000, rng)
+    assert max(len(candidate.marginals) for candidate in candidates) > 2
+    for candidate in candidates:
+        merged = candidate.counts(rows, weights)
+        for marginal, counts in zip(candidate.marginals, merged, strict=True):
+            np.testing.assert_allclose(counts, rows.counts(marginal, weights))
+
+
+@pytest.mark.parametrize(("columns", "expected"), [(2, 0), (5, 10), (6, 15), (200, 15)])
+def test_some_sets_are_distinct_and_no_more_than_asked_for(columns, expected):
+    sets = some_sets(range(columns), 3, 15, np.random.default_rng(0))
+    assert len(sets) == len({frozenset(chosen) for chosen in sets}) == expected
+
+
+def test_slopes_turn_a_staircase_back_into_the_line_that_it_came_from(columns):
+    shares = columns.shares[0]
+    groups, lines = group_ordered(shares, 3), np.outer([2, -1], ranks(shares))
+    steps = [np.bincount(groups, shares * line) / np.bincount(groups, shares) for line in lines]
+    coarse = Marginal((Axis.whole(1, 2), Axis(0, groups)))
+    ((finer, tilt),) = slopes_within(coarse, np.ravel(steps), columns)
+    np.testing.assert_allclose(np.array(steps)[:, groups] + tilt.reshape(finer.shape), lines)
