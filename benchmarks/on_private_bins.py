@@ -20,7 +20,7 @@ from scipy.optimize import brentq
 from dpgen.privacy.curator import Curator
 from dpgen.privacy.ledger import Allowance, Ledger
 from dpgen.privacy.table import PrivateTable
-from dpgen.synthesizers.columns import private_bins
+from dpgen.synthesizers.private_bins import private_bins
 from dpgen.tables.coding import Coding
 from dpgen.tables.read import read_table
 from dpgen.tables.schema import Number, load_schema

@@ -71,6 +71,19 @@ class Measurement:
         return self.sd / math.sqrt(links + (1 - links) * self.stress**2)
 
 
+@dataclass(frozen=True)
+class Histogram:
+    """A number's noisy counts between `edges`, in ticks, and then of its missing values if any.
+
+    The noise on the counts is independent, with standard deviation `sd`.
+    """
+
+    column: int
+    edges: Ints
+    counts: Floats
+    sd: float
+
+
 class CodedRows:
     """Rows of codes, ready to be counted. Every row falls in exactly one cell of a marginal."""
 

@@ -32,7 +32,7 @@ from dpgen.gan.networks import Architecture
 from dpgen.marginals.marginal import Measurement
 from dpgen.release import measurements as measurements_module
 from dpgen.release.config import Config, Layers, Width
-from dpgen.synthesizers.columns import MOST_CELLS
+from dpgen.synthesizers.private_bins import MOST_CELLS
 from dpgen.tables.coding import Bins, Coding
 from dpgen.tables.conditions import Condition
 from dpgen.tables.schema import Number, Schema, load_schema

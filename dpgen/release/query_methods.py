@@ -19,8 +19,8 @@ from dpgen.synthesizers import fem as fem_module
 from dpgen.synthesizers import hdmm as hdmm_module
 from dpgen.synthesizers import mwem as mwem_module
 from dpgen.synthesizers import privbayes as privbayes_module
-from dpgen.synthesizers.columns import MOST_BINS
 from dpgen.synthesizers.marginal_rounds import fitted_pool
+from dpgen.synthesizers.private_bins import MOST_BINS
 from dpgen.synthesizers.solver import Queries
 from dpgen.tables.coding import Coding
 from dpgen.tables.schema import Category, Schema

@@ -4,7 +4,7 @@ from scipy import stats
 
 from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.table import PrivateTable
-from dpgen.synthesizers.columns import private_bins
+from dpgen.synthesizers.private_bins import private_bins
 from dpgen.tables.coding import Coding
 from dpgen.tables.schema import load_schema
 from dpgen.tables.table import Table
