@@ -17,10 +17,11 @@ import pandas as pd
 import yaml
 from scipy.optimize import brentq
 
+from dpgen.estimation.density import fit_bins
 from dpgen.privacy.curator import Curator
 from dpgen.privacy.ledger import Allowance, Ledger
 from dpgen.privacy.table import PrivateTable
-from dpgen.synthesizers.private_bins import private_bins
+from dpgen.synthesizers.private_bins import MOST_BINS, measure_histograms
 from dpgen.tables.coding import Coding
 from dpgen.tables.read import read_table
 from dpgen.tables.schema import Number, load_schema
@@ -38,7 +39,8 @@ def private_coding(table: Table, epsilon: float) -> tuple[Coding, float]:
     numbers = {name: c for name, c in table.schema.columns.items() if isinstance(c, Number)}
     each = Allowance("bins", BINS_SHARE * ledger.rho / max(1, len(numbers)))
     bins = {
-        name: private_bins(private, name, c, len(table), each)[0] for name, c in numbers.items()
+        name: fit_bins(measure_histograms(private, name, len(table), each), c, MOST_BINS)
+        for name, c in numbers.items()
     }
     left = brentq(lambda e: Ledger(e, DELTA).rho - ledger.rho + ledger.spent, epsilon / 2, epsilon)
     return Coding(table.schema, bins), left

@@ -1,11 +1,15 @@
 """A smooth histogram from noisy ones. This is post-processing: it sees no row."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from dpgen.common.types import Floats, Ints
+from dpgen.marginals.grouping import merge_neighbours, ranks
+from dpgen.marginals.marginal import Histogram
+from dpgen.tables.coding import Bins
+from dpgen.tables.schema import Number
 
 # The prior on bends in the log density: about this sd for gentle ones, with tails so heavy that
 # a spike or a gap stays once the counts show it by several sds.
@@ -15,16 +19,52 @@ CLEAR_SDS = 3.0
 TAIL_SDS, TAIL_REACH = 2.5, 1.5  # the reach is in widths of the range that stands out
 LEAST_MASS = 1e-6
 ITERATIONS = 40
+VALUE_WEIGHT = 0.1
+LEAST_BIN_SDS = 2.0  # a lighter bin could be noise alone
 
 
-@dataclass(frozen=True)
-class NoisyHistogram:
-    edges: Ints
-    counts: Floats
-    sd: float
+def fit_bins(histograms: Sequence[Histogram], column: Number, most_bins: int) -> Bins:
+    """A column's estimated density, gathered into as many bins as the noise allows."""
+    edges, sd = histograms[-1].edges, _pooled_sd(histograms)
+    mass = with_tails_tapered(edges, fit_masses(histograms, np.diff(warp(edges, column))), sd)
+    bins = min(max(int(math.sqrt(mass.sum() / sd)), 6), most_bins)
+    starts = merge_neighbours(mass, _places(edges, mass), bins, LEAST_BIN_SDS * sd)
+    return Bins(edges, mass, np.r_[starts, len(mass)])
 
 
-def fit_masses(histograms: Sequence[NoisyHistogram], room: Floats) -> Floats:
+def code_counts(histograms: Sequence[Histogram], bins: Bins) -> tuple[Floats, float]:
+    """The estimated count of each code, with missing values last, and a typical count's sd."""
+    sd = _pooled_sd(histograms)
+    counts = np.add.reduceat(bins.mass, bins.starts[:-1])
+    missing = sum(h.counts[len(h.edges) - 1 :] * (sd / h.sd) ** 2 for h in histograms)
+    # A bin sums several noisy cells.
+    return np.r_[counts, missing], sd * math.sqrt(len(bins.mass) / len(bins))
+
+
+def _pooled_sd(histograms: Sequence[Histogram]) -> float:
+    """The sd of a count that all of the histograms measure."""
+    return 1 / math.sqrt(sum(h.sd**-2 for h in histograms))
+
+
+def warp(ticks: Ints | Floats, column: Number) -> Floats:
+    """A scale from 0 to 1, half even and half logarithmic, as data often crowd towards zero."""
+    bounds = np.array([column.first_tick, column.last_tick + 1])
+    even = (ticks - bounds[0]) / np.ptp(bounds)
+    if np.ptp(bounds) <= 1e-3 * np.abs(bounds).max():
+        return even  # so far from zero, the logarithm is straight, and imprecise
+    unit = max(10.0, 1e-4 * np.abs(bounds).max())
+    low, high = np.arcsinh(bounds / unit)
+    return (even + (np.arcsinh(ticks / unit) - low) / (high - low)) / 2
+
+
+def _places(edges: Ints, mass: Floats) -> Floats:
+    """Each cell's rank, and a little of its value, which keeps tails and clusters apart."""
+    middles = (edges[:-1] + edges[1:]) / 2 - edges[0]
+    spread = math.sqrt(np.cov(middles, aweights=mass, ddof=0)) or 1.0
+    return np.column_stack([ranks(mass), VALUE_WEIGHT * middles / spread])
+
+
+def fit_masses(histograms: Sequence[Histogram], room: Floats) -> Floats:
     """The likeliest positive masses in the cells of the last histogram, which refines the others.
 
     `room` is each cell's width on the scale where the density is taken to be smooth.
@@ -34,7 +74,7 @@ def fit_masses(histograms: Sequence[NoisyHistogram], room: Floats) -> Floats:
     design = np.vstack(
         [((h.edges[:-1, None] <= lefts) & (lefts < h.edges[1:, None])) / h.sd for h in histograms]
     )
-    observed = np.concatenate([h.counts / h.sd for h in histograms])
+    observed = np.concatenate([h.counts[: len(h.edges) - 1] / h.sd for h in histograms])
     second_difference = np.diff(np.eye(len(lefts)), n=2, axis=0) / BEND_SCALE
 
     def residuals(log_density: Floats) -> Floats:

@@ -1,18 +1,19 @@
 """What every method learns first: each column's codes, and how common each code is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from dpgen.common.progress import Report
 from dpgen.common.types import Floats
+from dpgen.estimation.density import code_counts, fit_bins
 from dpgen.estimation.reweighting import nearest_shares
-from dpgen.marginals.marginal import Axis, Marginal, Measurement
+from dpgen.marginals.marginal import Axis, Histogram, Marginal, Measurement
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.table import PrivateTable
-from dpgen.synthesizers.private_bins import private_bins
+from dpgen.synthesizers.private_bins import MOST_BINS, measure_histograms
 from dpgen.tables.coding import Bins, Coding
 from dpgen.tables.schema import Category, Column
 
@@ -25,6 +26,7 @@ class Columns:
     coding: Coding
     noisy_rows: int
     one_way: list[Measurement]
+    histograms: list[Histogram] = field(default_factory=list)  # of the numeric columns, as drawn
 
     @cached_property
     def shares(self) -> list[Floats]:
@@ -45,7 +47,11 @@ def _cells(column: Column) -> int:
 
 
 def measure_columns(
-    table: PrivateTable, noisy_rows: int, allowance: Allowance, report: Report
+    table: PrivateTable,
+    noisy_rows: int,
+    allowance: Allowance,
+    report: Report,
+    most_bins: int = MOST_BINS,
 ) -> tuple[Columns, PrivateCodes]:
     columns = table.schema.columns
     # Budgets in proportion to cells^(2/3) make the total L1 error least.
@@ -53,15 +59,15 @@ def measure_columns(
     parts = {name: allowance.part(need[name] / sum(need.values())) for name in columns}
 
     bins: dict[str, Bins] = {}
+    histograms: list[Histogram] = []
     binned: dict[str, tuple[Floats, float]] = {}
     for done, (name, column) in enumerate(columns.items()):
         report(done, len(columns))
         if not isinstance(column, Category):
-            bins[name], missing, sd = private_bins(table, name, column, noisy_rows, parts[name])
-            counts = np.add.reduceat(bins[name].mass, bins[name].starts[:-1])
-            # A bin sums several noisy cells.
-            sd *= np.sqrt(len(bins[name].mass) / len(counts))
-            binned[name] = np.r_[counts, [missing] * column.nullable], sd
+            measured = measure_histograms(table, name, noisy_rows, parts[name])
+            bins[name] = fit_bins(measured, column, most_bins)
+            binned[name] = code_counts(measured, bins[name])
+            histograms += measured
 
     coding = Coding(table.schema, bins)
     codes = table.coded(coding)
@@ -73,4 +79,4 @@ def measure_columns(
         else:
             one_way.append(codes.measure(marginal, parts[name]))
     report(len(columns), len(columns))
-    return Columns(coding, noisy_rows, one_way), codes
+    return Columns(coding, noisy_rows, one_way, histograms), codes

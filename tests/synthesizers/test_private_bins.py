@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from dpgen.estimation.density import fit_bins
 from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.table import PrivateTable
-from dpgen.synthesizers.private_bins import private_bins
+from dpgen.synthesizers.private_bins import measure_histograms
 from dpgen.tables.coding import Coding
 from dpgen.tables.schema import load_schema
 from dpgen.tables.table import Table
@@ -18,7 +19,8 @@ def redrawn(values, low, high, rho=1e-3):
     schema = load_schema({"columns": {"x": {"type": "integer", "min": low, "max": high}}})
     gate = curator()
     private = PrivateTable(Table(schema, np.round(values)[:, None].astype(float)), gate)
-    bins, _, _ = private_bins(private, "x", schema.columns["x"], len(values), Allowance("b", rho))
+    histograms = measure_histograms(private, "x", len(values), Allowance("b", rho))
+    bins = fit_bins(histograms, schema.columns["x"], 20)
     assert gate.ledger.spent == pytest.approx(rho)
     rng, mass = np.random.default_rng(0), np.add.reduceat(bins.mass, bins.starts[:-1])
     codes = rng.choice(len(bins), (50_000, 1), p=mass / mass.sum())
