@@ -1,124 +1,171 @@
-"""A smooth histogram from noisy ones. This is post-processing: it sees no row."""
+"""A number's density and bins, from its noisy histograms. This is post-processing: it sees no row.
+
+Clear spikes keep their counts. The rest is a smooth log density, with a fitted tail at each end.
+"""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import solveh_banded
+from scipy.special import ndtri
 
 from dpgen.common.types import Floats, Ints
+from dpgen.estimation.histograms import (
+    DEFAULT_BINS,
+    BinsConfig,
+    least_squares_counts,
+    log_widths,
+    peaks,
+    pooled_sd,
+    split,
+)
+from dpgen.estimation.tails import Cells, with_tails
 from dpgen.marginals.grouping import merge_neighbours, ranks
 from dpgen.marginals.marginal import Histogram
 from dpgen.tables.coding import Bins
 from dpgen.tables.schema import Number
 
-# The prior on bends in the log density: about this sd for gentle ones, with tails so heavy that
-# a spike or a gap stays once the counts show it by several sds.
-BEND_SCALE = 0.3
-BEND_STIFFNESS = 0.7
-CLEAR_SDS = 3.0
-TAIL_SDS, TAIL_REACH = 2.5, 1.5  # the reach is in widths of the range that stands out
-LEAST_MASS = 1e-6
-ITERATIONS = 40
-VALUE_WEIGHT = 0.1
-LEAST_BIN_SDS = 2.0  # a lighter bin could be noise alone
+LEAST_MASS = 1e-9
+LEAST_BINS = 6
+MOST_ITERATIONS = 60
 
 
-def fit_bins(histograms: Sequence[Histogram], column: Number, most_bins: int) -> Bins:
-    """A column's estimated density, gathered into as many bins as the noise allows."""
-    edges, sd = histograms[-1].edges, _pooled_sd(histograms)
-    mass = with_tails_tapered(edges, fit_masses(histograms, np.diff(warp(edges, column))), sd)
-    bins = min(max(int(math.sqrt(mass.sum() / sd)), 6), most_bins)
-    starts = merge_neighbours(mass, _places(edges, mass), bins, LEAST_BIN_SDS * sd)
-    return Bins(edges, mass, np.r_[starts, len(mass)])
+def fit_bins(
+    histograms: Sequence[Histogram],
+    column: Number,
+    most_bins: int,
+    config: BinsConfig = DEFAULT_BINS,
+) -> Bins:
+    """A column's estimated density, gathered into as many bins as the noise allows.
+
+    Args:
+        histograms: The column's noisy histograms. Each refines the one before.
+        column: Its declaration.
+        most_bins: The most bins, not counting missing values.
+        config: The settings of the fit.
+    """
+    cells, sd = histograms[-1].edges, pooled_sd(histograms)
+    edges, mass = _density(histograms, config)
+    bins = most_bins
+    if column.last_tick - column.first_tick >= config.few_values:
+        bins = min(max(int(math.sqrt(mass.sum() / sd)), LEAST_BINS), most_bins)
+    firsts = edges.searchsorted(cells)
+    starts = _bin_starts(cells, np.add.reduceat(mass, firsts[:-1]), bins, sd, config)
+    return Bins(edges, mass, firsts[np.r_[starts, -1]])
 
 
 def code_counts(histograms: Sequence[Histogram], bins: Bins) -> tuple[Floats, float]:
     """The estimated count of each code, with missing values last, and a typical count's sd."""
-    sd = _pooled_sd(histograms)
+    sd = pooled_sd(histograms)
     counts = np.add.reduceat(bins.mass, bins.starts[:-1])
     missing = sum(h.counts[len(h.edges) - 1 :] * (sd / h.sd) ** 2 for h in histograms)
     # A bin sums several noisy cells.
-    return np.r_[counts, missing], sd * math.sqrt(len(bins.mass) / len(bins))
+    return np.r_[counts, missing], sd * math.sqrt((len(histograms[-1].edges) - 1) / len(bins))
 
 
-def _pooled_sd(histograms: Sequence[Histogram]) -> float:
-    """The sd of a count that all of the histograms measure."""
-    return 1 / math.sqrt(sum(h.sd**-2 for h in histograms))
+def _density(histograms: Sequence[Histogram], config: BinsConfig) -> tuple[Ints, Floats]:
+    """Edges that cut the measured cells into pieces, and each piece's positive mass."""
+    cells = histograms[-1].edges
+    widths = np.diff(cells)
+    counts, variances = least_squares_counts(histograms)
+    # Zero and the bounds are where spikes are expected, so they are a small family of their own.
+    family = np.where(np.isin(cells[:-1], [cells[0], 0, cells[-1] - 1]), 3, len(counts))
+    margins = -ndtri(config.false_alarms / family) * np.sqrt(variances)
+    spikes = (widths == 1) & peaks(widths, counts, margins)
+    if spikes.all():
+        return cells, counts
 
+    rest, smooth = np.where(spikes, 0, counts), np.full(len(counts), LEAST_MASS)
+    smooth[~spikes] = _smoothed(widths[~spikes], counts[~spikes], variances[~spikes], config)
+    # Many faint cells add up to too much, as no mass is negative. Their parent's count is clear.
+    for coarse, fine in zip(histograms[-2::-1], histograms[:0:-1], strict=True):
+        firsts = cells.searchsorted(coarse.edges)
+        wanted, fitted = (np.add.reduceat(each, firsts[:-1]) for each in (rest, smooth))
+        was_split = np.diff(fine.edges.searchsorted(coarse.edges)) > 1
+        smooth *= np.where(was_split, (wanted / fitted).clip(0.01), 1).repeat(np.diff(firsts))
 
-def warp(ticks: Ints | Floats, column: Number) -> Floats:
-    """A scale from 0 to 1, half even and half logarithmic, as data often crowd towards zero."""
-    bounds = np.array([column.first_tick, column.last_tick + 1])
-    even = (ticks - bounds[0]) / np.ptp(bounds)
-    if np.ptp(bounds) <= 1e-3 * np.abs(bounds).max():
-        return even  # so far from zero, the logarithm is straight, and imprecise
-    unit = max(10.0, 1e-4 * np.abs(bounds).max())
-    low, high = np.arcsinh(bounds / unit)
-    return (even + (np.arcsinh(ticks / unit) - low) / (high - low)) / 2
-
-
-def _places(edges: Ints, mass: Floats) -> Floats:
-    """Each cell's rank, and a little of its value, which keeps tails and clusters apart."""
-    middles = (edges[:-1] + edges[1:]) / 2 - edges[0]
-    spread = math.sqrt(np.cov(middles, aweights=mass, ddof=0)) or 1.0
-    return np.column_stack([ranks(mass), VALUE_WEIGHT * middles / spread])
-
-
-def fit_masses(histograms: Sequence[Histogram], room: Floats) -> Floats:
-    """The likeliest positive masses in the cells of the last histogram, which refines the others.
-
-    `room` is each cell's width on the scale where the density is taken to be smooth.
-    """
-    finest = histograms[-1]
-    lefts = finest.edges[:-1]
-    design = np.vstack(
-        [((h.edges[:-1, None] <= lefts) & (lefts < h.edges[1:, None])) / h.sd for h in histograms]
+    # Values are drawn evenly within a piece, which in a whole cell would bias a falling density.
+    edges = split(cells, widths.clip(max=np.clip(config.most_cells // len(widths), 2, 8)))
+    pieces = Cells(edges, edges.searchsorted(cells), rest, np.where(spikes, 0, 1 / variances))
+    mass = with_tails(
+        pieces, _interpolated(cells, smooth, spikes, edges), pooled_sd(histograms), config
     )
-    observed = np.concatenate([h.counts[: len(h.edges) - 1] / h.sd for h in histograms])
-    second_difference = np.diff(np.eye(len(lefts)), n=2, axis=0) / BEND_SCALE
+    mass[pieces.firsts[:-1][spikes]] = counts[spikes]
+    # The least masses fall with distance, so that even an empty bin draws nothing far away.
+    distances = np.abs(edges[:-1] - edges[mass.argmax()])
+    return edges, np.maximum(mass, LEAST_MASS / (1.0 + distances) ** 2)
 
-    def residuals(log_density: Floats) -> Floats:
-        misfit = design @ (room * np.exp(log_density)) - observed
-        return np.r_[misfit, BEND_STIFFNESS * np.arcsinh(second_difference @ log_density)]
 
-    def jacobian(log_density: Floats) -> Floats:
-        slopes = BEND_STIFFNESS / np.hypot(1, second_difference @ log_density)
-        return np.vstack([design * room * np.exp(log_density), slopes[:, None] * second_difference])
+def _smoothed(widths: Ints, counts: Floats, variances: Floats, config: BinsConfig) -> Floats:
+    """The likeliest positive masses, under a prior on the bends in the log density.
 
-    # Levenberg-Marquardt on the normal equations, many times faster than SciPy's at this size.
-    log_density = _starting_point(np.linalg.lstsq(design, observed)[0], room, finest.sd)
-    damping = 1.0
-    for _ in range(ITERATIONS):
-        errors, slopes = residuals(log_density), jacobian(log_density)
-        curvature = slopes.T @ slopes + damping * np.eye(len(lefts))
-        trial = log_density - np.linalg.solve(curvature, slopes.T @ errors).clip(-2, 2)
-        if np.square(residuals(trial)).sum() < np.square(errors).sum():
-            log_density, damping = trial, max(damping / 3, 1e-3)
+    The prior's tails are so heavy that a cliff or a gap stays once the counts show it clearly.
+    """
+    sds = np.sqrt(variances)
+    if len(counts) < 3:
+        return np.maximum(counts, 0.1 * sds)
+
+    def fit(log_density: Floats) -> tuple[Floats, Floats, float]:
+        mass, bends = widths * np.exp(log_density), np.diff(log_density, 2) / config.bend_scale
+        penalty = np.square(config.bend_stiffness * np.arcsinh(bends)).sum()
+        return mass, bends, np.square((mass - counts) / sds).sum() + penalty
+
+    # Clear counts start as they are, and the rest level, so noise in a narrow cell is no peak.
+    clear = counts > config.clear_sds * sds
+    room, faint = (np.convolve(each, np.ones(3), "same") for each in (widths, counts * ~clear))
+    log_density = np.log(np.where(clear, counts / widths, np.maximum(faint, 0.3 * sds) / room))
+
+    # Levenberg-Marquardt. Its normal equations are banded, so the time is linear in the cells.
+    damping, (mass, bends, loss) = 1.0, fit(log_density)
+    for _ in range(MOST_ITERATIONS):
+        rates = config.bend_stiffness / config.bend_scale / np.hypot(1, bends)
+        gradient = np.convolve(rates * config.bend_stiffness * np.arcsinh(bends), [1, -2, 1])
+        gradient += mass * (mass - counts) / variances
+        bands = np.zeros((3, len(mass)))
+        bands[0] = np.convolve(rates**2, [1, 4, 1]) + mass**2 / variances + damping
+        bands[1, :-1] = np.convolve(rates**2, [-2, -2])
+        bands[2, :-2] = rates**2
+        trial = log_density - solveh_banded(bands, gradient, lower=True).clip(-2, 2)
+        tried = fit(trial)
+        gain = loss - tried[-1]
+        if gain > 0:
+            log_density, (mass, bends, loss), damping = trial, tried, max(damping / 3, 1e-3)
         else:
             damping *= 10
-    return np.maximum(room * np.exp(log_density), LEAST_MASS)
+        if abs(gain) < 1e-3:
+            break
+    return np.maximum(mass, LEAST_MASS)
 
 
-def with_tails_tapered(edges: Ints, mass: Floats, sd: float) -> Floats:
-    """Thin out the ends that noise alone could explain, by their distance from the rest.
+def _interpolated(cells: Ints, mass: Floats, spikes: NDArray[np.bool_], edges: Ints) -> Floats:
+    """Each cell's mass among its pieces, along the trend of its neighbours' log densities."""
+    spans = log_widths(cells)
+    trends = 2 * np.diff(np.log(mass / np.diff(cells))) / (spans[:-1] + spans[1:])
+    trends[spikes[:-1] | spikes[1:]] = 0
+    before, after = np.r_[0, trends], np.r_[trends, 0]
+    # The harmonic mean where both agree in sign: a peak, a trough or a cliff's top stays level.
+    trend = before * np.abs(after) + after * np.abs(before)
+    trend /= np.abs(before) + np.abs(after) + 1e-100
+    firsts = edges.searchsorted(cells)
+    cell = np.arange(len(mass)).repeat(np.diff(firsts))
+    places = (np.arange(len(cell)) - firsts[cell]) / np.diff(firsts)[cell]
+    weights = np.diff(edges) * np.exp((trend * spans)[cell] * places)
+    return weights * (mass / np.add.reduceat(weights, firsts[:-1]))[cell]
 
-    Under loose bounds such ends are wide, and a few rows drawn there would ruin a mean or a slope.
-    """
-    noise = TAIL_SDS * sd * np.sqrt(np.arange(1, len(mass) + 1))
-    from_below, from_above = mass.cumsum() > noise, mass[::-1].cumsum() > noise
-    low, high = edges[from_below.argmax()], edges[-1 - from_above.argmax()]
-    if high - low <= 1:  # a lone spike says nothing of how far its other values lie
-        return mass
-    middles = (edges[:-1] + edges[1:]) / 2
-    distances = np.maximum(low - middles, middles - high).clip(min=0) / (high - low)
-    return np.maximum(mass / (1 + (distances / TAIL_REACH) ** 4), LEAST_MASS)
 
-
-def _starting_point(counts: Floats, room: Floats, sd: float) -> Floats:
-    """Clear counts as they are, the rest low and level, so noise in a narrow cell is no spike."""
-    clear = counts > CLEAR_SDS * sd
-    if clear.all():
-        return np.log(counts / room)
-    faint = max(counts[~clear].sum(), min(sd, 1.0)) / room[~clear].sum()
-    nearby = np.convolve(np.pad(room, 1), np.ones(3), mode="valid")
-    return np.log(np.where(clear, counts / room, np.minimum(faint, CLEAR_SDS * sd / nearby)))
+def _bin_starts(cells: Ints, mass: Floats, bins: int, sd: float, config: BinsConfig) -> Ints:
+    """Each bin's first cell. A little weight on value keeps tails and clusters apart."""
+    middles = (cells[:-1] + cells[1:]) / 2 - cells[0]
+    spread = math.sqrt(np.cov(middles, aweights=mass, ddof=0)) or 1.0
+    places = np.column_stack([ranks(mass), config.value_weight * middles / spread])
+    # Merging takes quadratic time, so light cells that lie very close together are joined first.
+    firsts, groups = np.arange(len(mass)), 8 * bins
+    if len(mass) > groups:
+        firsts = np.unique(np.floor(groups * places.sum(axis=1)), return_index=True)[1]
+        heavy = np.flatnonzero(mass[:-1] > mass.sum() / groups)
+        firsts = np.unique(np.r_[firsts, heavy, heavy + 1])
+    totals = np.add.reduceat(mass, firsts)
+    centres = np.add.reduceat(mass[:, None] * places, firsts) / totals[:, None]
+    return firsts[merge_neighbours(totals, centres, bins, config.least_bin_sds * sd)]

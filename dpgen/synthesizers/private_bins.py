@@ -1,70 +1,94 @@
-"""Private bins: zoom in on a numeric column's mass in a few noisy histograms, then merge cells."""
+"""A number's noisy histograms: a coarse grid first, then finer ones where its rows lie."""
 
 import math
 
 import numpy as np
 
 from dpgen.common.types import Floats, Ints
-from dpgen.estimation.density import fit_masses, warp
+from dpgen.estimation.histograms import DEFAULT_BINS, BinsConfig, least_squares_counts, peaks, split
 from dpgen.marginals.marginal import Histogram
 from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.table import PrivateTable
 from dpgen.tables.schema import Number
 
 MOST_CELLS = 128
-ALWAYS_EXACT_TICKS = 24
-SDS_PER_CELL = 5.0  # cells are cut to hold this many sds of noise
-# Each level's share of the column's budget. A third level pays only above this many rows an sd.
-LEVELS_SHALLOW = (0.35, 0.65)
-LEVELS_DEEP = (0.2, 0.3, 0.5)
-DEEP_SIGNAL = 200
 MOST_BINS = 20
 
 
 def measure_histograms(
-    table: PrivateTable, name: str, noisy_rows: int, allowance: Allowance
+    table: PrivateTable,
+    name: str,
+    noisy_rows: int,
+    allowance: Allowance,
+    config: BinsConfig = DEFAULT_BINS,
 ) -> list[Histogram]:
-    """A numeric column's noisy histograms, as they were drawn. Each refines the one before."""
+    """A numeric column's noisy histograms, as they were drawn. Each refines the one before.
+
+    Their number and edges follow the earlier answers. Together they spend `allowance` exactly.
+    """
     column, at = table.schema.columns[name], list(table.schema.columns).index(name)
     assert isinstance(column, Number)
     sd = math.sqrt(1 / (2 * allowance.rho))
-    signal = noisy_rows / sd
-    affordable = int(np.clip(signal / SDS_PER_CELL, 8, MOST_CELLS))
-    if column.last_tick - column.first_tick < max(affordable, ALWAYS_EXACT_TICKS):
+    last = column.last_tick - column.first_tick < config.few_values
+    if last:
         edges: Ints = np.arange(column.first_tick, column.last_tick + 2)
-        levels: tuple[float, ...] = (1.0,)
     else:
-        edges = _first_grid(column, max(8, affordable // 2))
-        levels = LEVELS_DEEP if signal > DEEP_SIGNAL else LEVELS_SHALLOW
+        edges = _first_grid(column, noisy_rows / sd, config)
 
     histograms: list[Histogram] = []
-    for level, share in enumerate(levels, start=1):
-        histograms.append(
-            Histogram(at, edges, *table.histogram(name, edges, allowance.part(share)))
-        )
-        if level < len(levels):
-            mass = fit_masses(histograms, np.diff(warp(edges, column)))
-            edges = _refine(edges, mass, max(mass.sum() / affordable, SDS_PER_CELL * sd))
-    return histograms
+    left = 1.0
+    while True:
+        fraction = left if last else left * config.zoom_fraction
+        counts, level_sd = table.histogram(name, edges, allowance.part(fraction))
+        histograms.append(Histogram(at, edges, counts, level_sd))
+        if last:
+            return histograms
+        left -= fraction
+        counts, variances = least_squares_counts(histograms)
+        pieces = _pieces(edges, counts, variances, sd, len(histograms) > 1, config)
+        # Zoom on while a fair part of the rows lies in cells that were far too wide.
+        crowded = counts[(pieces > 3) & (pieces < np.diff(edges))].sum()
+        last = crowded <= 0.02 * noisy_rows or len(histograms) + 1 >= config.most_levels
+        edges = split(edges, pieces)
 
 
-def _first_grid(column: Number, cells: int) -> Ints:
-    """Cells that are even on the warped scale. Zero and the bounds, where spikes lie, get one."""
+def _first_grid(column: Number, signal: float, config: BinsConfig) -> Ints:
+    """Cells that are logarithmic from one tick up, and even where that would make them wide.
+
+    Zero and the bounds, where spikes often lie, get a cell each.
+    """
     first, stop = column.first_tick, column.last_tick + 1
-    levels = np.linspace(0, 1, cells + 1)
-    below, above = np.full(cells + 1, first), np.full(cells + 1, stop)
+    fineness = float(np.clip((signal / config.coarsest_signal) ** 0.25, 1, 2))
+
+    def position(ticks: Ints) -> Floats:
+        logarithmic = np.sign(ticks) * np.log1p(np.abs(ticks)) / math.log(config.first_ratio)
+        return fineness * (logarithmic + config.even_cells * (ticks - first) / (stop - first))
+
+    low, high = position(np.array([first, stop]))
+    levels = np.linspace(low, high, round(high - low) + 1)[1:-1]
+    below, above = np.full(len(levels), first), np.full(len(levels), stop)
     while (above - below > 1).any():
         middle = (below + above) // 2
-        reached = warp(middle, column) >= levels
+        reached = position(middle) >= levels
         below, above = np.where(reached, below, middle), np.where(reached, middle, above)
     return np.unique(np.clip(np.r_[above, first, first + 1, 0, 1, stop - 1, stop], first, stop))
 
 
-def _refine(edges: Ints, mass: Floats, mass_per_cell: float) -> Ints:
-    """Split each cell evenly, into pieces that are expected to hold about `mass_per_cell`."""
-    pieces = np.clip(np.rint(mass / mass_per_cell), 1, np.diff(edges)).astype(int)
-    cuts = [
-        left + (right - left) * np.arange(count) // count
-        for left, right, count in zip(edges[:-1], edges[1:], pieces, strict=True)
-    ]
-    return np.concatenate([*cuts, edges[-1:]])
+def _pieces(
+    edges: Ints, counts: Floats, variances: Floats, sd: float, zoomed: bool, config: BinsConfig
+) -> Ints:
+    """How many pieces to cut each cell into: by its count, and more if it may hide a spike."""
+    widths = np.diff(edges)
+    # A peak of the first grid is most often just the column's mode.
+    zoom = zoomed & peaks(widths, counts, config.clear_sds * np.sqrt(variances + counts.clip(0)))
+    wanted = np.where(zoom, config.zoom_factor, 1) * counts
+    wanted[counts < config.clear_sds * np.sqrt(variances)] = 0
+    # A level takes at most half of the cells that are left, so later ones can still zoom.
+    room = max(config.most_cells - len(counts), 0) / 2
+    rows_per_cell = max(config.cell_sds * sd, 1)
+    while True:
+        pieces = np.clip(np.rint(wanted / rows_per_cell), 1, config.most_pieces).astype(np.int64)
+        pieces = np.where(3 * pieces > 2 * widths, widths, pieces)  # nearly exact becomes exact
+        if (pieces - 1).sum() <= room:
+            return pieces
+        rows_per_cell *= 1.25

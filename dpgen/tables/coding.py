@@ -45,12 +45,14 @@ class Bins:
 
     def quantiles(self, bins: Ints, levels: Floats) -> Ints:
         """The tick at each level, from 0 to 1, of the histogram within each bin."""
-        cumulative = np.r_[0, np.cumsum(self.mass)]
+        # Each bin's masses sum to 1 here, so a nearly empty one is not lost to rounding.
+        mass = self.mass / np.add.reduceat(self.mass, self.starts[:-1]).repeat(np.diff(self.starts))
+        cumulative = np.r_[0, np.cumsum(mass)]
         first, stop = self.starts[bins], self.starts[bins + 1]
         wanted = cumulative[first] + levels * (cumulative[stop] - cumulative[first])
         cells = np.clip(np.searchsorted(cumulative, wanted, side="right") - 1, first, stop - 1)
         widths = np.diff(self.edges)[cells]
-        offsets = (wanted - cumulative[cells]) / self.mass[cells] * widths
+        offsets = (wanted - cumulative[cells]) / mass[cells] * widths
         return self.edges[cells] + np.clip(offsets, 0, widths - 1).astype(np.int64)
 
 
