@@ -29,7 +29,7 @@ from _processes import print_row, timed, train_command
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
-from dpgen.release.methods import METHODS
+from dpgen.synthesizers.registry import method_class
 from dpgen.tables.read import read_table
 from dpgen.tables.schema import load_schema
 from dpgen.tables.source import Dialect
@@ -58,7 +58,7 @@ def command(method: str, table: Path, epsilon: str, run: Path, peer: list[str]) 
         return [*binning * (kind == "binned"), *peer, name, table, epsilon, run / "synthetic.csv"]
     if method not in LEFT_OUT:
         return [*train_command(table, epsilon, run), "--method", method]
-    shares = dict(METHODS["boosted-gan"].shares)
+    shares = dict(method_class("boosted-gan").fractions)
     for stage in LEFT_OUT[method]:
         shares["marginals"], shares[stage] = shares["marginals"] + shares[stage], 0
     run.with_suffix(".yaml").write_text(yaml.safe_dump({"budget": shares, "adapt_budget": True}))

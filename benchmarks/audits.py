@@ -9,16 +9,15 @@ import argparse
 import json
 import tempfile
 from pathlib import Path
-from typing import get_args
 
 from _processes import DPGEN, print_row, timed
 
-from dpgen.release.config import MethodName
+from dpgen.synthesizers.registry import METHODS
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("methods", nargs="*", default=get_args(MethodName))
+    parser.add_argument("methods", nargs="*", default=list(METHODS))
     parser.add_argument("--epsilon", default="1")
     parser.add_argument("--trials")
     options = parser.parse_args()

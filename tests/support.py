@@ -13,12 +13,14 @@ from dp_accounting.rdp import RdpAccountant
 from dpgen.privacy.curator import Curator
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.ledger import Ledger
+from dpgen.synthesizers.registry import METHODS, method_class
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason="the reference tables and their scorer are not beside the checkout"
 )
+FITTED_METHODS = [name for name in METHODS if not method_class(name).perturbs_rows]
 
 SCHEMA = {
     "target": "ill",

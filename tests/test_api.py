@@ -6,8 +6,8 @@ import pytest
 
 import dpgen
 from dpgen.release.config import load_config
-from dpgen.release.methods import METHODS
-from tests.support import ROOT
+from dpgen.synthesizers.registry import method_class
+from tests.support import FITTED_METHODS, ROOT
 
 
 def test_the_public_names_are_these_and_all_resolve():
@@ -23,10 +23,10 @@ def test_the_command_line_starts_without_heavy_imports():
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FITTED_METHODS)
 def test_each_method_has_a_config_that_spells_out_its_defaults(method):
     config = load_config(ROOT / "configs" / f"{method}.yaml", {})
-    assert config.budget.model_dump(exclude_none=True) == METHODS[method].shares
+    assert config.budget.model_dump(exclude_none=True) == method_class(method).fractions
     assert config == load_config({"method": method, "budget": config.budget.model_dump()}, {})
 
 

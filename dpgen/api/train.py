@@ -24,6 +24,8 @@ from dpgen.release.training import run_training
 from dpgen.report.progress_bar import progress_bar
 from dpgen.report.run_page import run_page
 from dpgen.report.uploads import tracked_run
+from dpgen.synthesizers.interface import Synthesizer
+from dpgen.synthesizers.registry import CUSTOM
 from dpgen.tables.read import read_undeclared
 from dpgen.tables.schema import SchemaSource, load_schema
 from dpgen.tables.source import Dialect
@@ -43,7 +45,7 @@ def train(
     out: PathLike | None = None,
     epsilon: float | None = None,
     delta: float | None = None,
-    method: str | None = None,
+    method: str | Synthesizer | None = None,
     config: ConfigSource | None = None,
     rows: int | None = None,
     public: TableSource | None = None,
@@ -88,7 +90,13 @@ def _request(
     def given(kind: type[Settings]) -> dict[str, Any]:
         return {name: rest[name] for name in kind.model_fields if rest.get(name) is not None}
 
-    config = load_config(rest["config"], given(Config))
+    options, code = given(Config), {}
+    if not isinstance(method := options.get("method", ""), str):
+        if not isinstance(method, Synthesizer):
+            problem = "should be a method's name, or an instance of dpgen.synthesizers.Synthesizer."
+            raise OptionError("method", problem)
+        options["method"], code["synthesizer"] = CUSTOM, method
+    config = load_config(rest["config"], options).with_code(code)
     dialect = Dialect.from_options(given(Dialect))
     switches = _Switches.from_options(given(_Switches)).model_dump()
     ledger = TableLedger.from_options(given(TableLedger)) if given(TableLedger) else None

@@ -9,6 +9,9 @@ from typing import Any, NoReturn
 import dpgen
 from dpgen.cli import flags
 from dpgen.common.errors import OptionError, quote
+from dpgen.synthesizers.registry import DEFAULT, METHODS
+
+METHOD_HELP = f"{', '.join(METHODS)} (default: {DEFAULT})"
 
 
 def declare_schema(parser: ArgumentParser) -> None:
@@ -38,12 +41,6 @@ def run_example(out: str) -> None:
     print(f"Wrote {', '.join(write_example(Path(out)))} to {out}.")
 
 
-METHODS = (
-    "boosted-gan (default), dpgan, dpgan-drs, pgb, pgb-drs, pategan, mwem, pmw-pub, dualquery, "
-    "fem, hdmm, privbayes, independent or laplace"
-)
-
-
 def declare_train(parser: ArgumentParser) -> None:
     """Make a private release from a table."""
     parser.set_defaults(command=run_train)
@@ -52,7 +49,7 @@ def declare_train(parser: ArgumentParser) -> None:
     add("--schema", metavar="YAML", help="its columns, bounds and categories, taken as public")
     add("--epsilon", metavar="E", help="the privacy budget for the whole run")
     add("--out", metavar="RUN", help="a new folder (default: runs/DATE-TIME)")
-    add("--method", help=METHODS)
+    add("--method", help=METHOD_HELP)
     add("--config", metavar="YAML", help="further options; flags override it")
     add("--delta", metavar="D", help="default: 1e-5")
     add("--rows", metavar="N", help="rows to write (default: the noisy count)")
@@ -74,11 +71,11 @@ def declare_train(parser: ArgumentParser) -> None:
 
 def run_train(data: Any, schema: Any, dry_run: bool, **options: Any) -> None:
     if data is None and schema is None:
-        from dpgen.release import example as example_module
+        from dpgen.release import example
         from dpgen.release.config import load_config
 
         print("No --data was given, so this trains on the example table.", flush=True)
-        data, schema = example_module.load_example().private, example_module.SCHEMA
+        data, schema = example.load_example().private, example.SCHEMA
         if options["epsilon"] is None and not options["non_private"]:
             options["epsilon"] = load_config(options["config"], {}).epsilon or 1
     elif data is None:
@@ -152,7 +149,7 @@ def declare_audit(parser: ArgumentParser) -> None:
     """Attack a method on simulated tables, to test its claim."""
     parser.set_defaults(command=run_audit)
     add = parser.add_argument
-    add("--method", help=METHODS)
+    add("--method", help=METHOD_HELP)
     add("--epsilon", required=True, metavar="E", help="the claim to test")
     add("--delta", metavar="D", help="default: 1e-5")
     add(

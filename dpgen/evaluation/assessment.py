@@ -9,7 +9,6 @@ import pandas as pd
 
 from dpgen.common.progress import Progress, Watcher, silent
 from dpgen.estimation.mixture import Mixture
-from dpgen.estimation.pool import Pool
 from dpgen.evaluation.marginal_errors import (
     decile_coding,
     marginal_errors,
@@ -28,8 +27,7 @@ from dpgen.privacy.curator import Curator
 from dpgen.privacy.ledger import Allowance, Ledger
 from dpgen.privacy.table import PrivateTable
 from dpgen.release.config import Config
-from dpgen.release.methods import METHODS
-from dpgen.release.stages import pool_rows
+from dpgen.synthesizers.baselines import Independent, independent_pool
 from dpgen.synthesizers.columns import measure_columns
 from dpgen.tables.coding import Coding
 from dpgen.tables.features import MAX_TERMS, with_outcome, without_wide_categories
@@ -140,10 +138,9 @@ def independent_rows(real: Table, rows: int, config: Config) -> Table:
         return Table(real.schema, rng.permuted(np.column_stack(shuffled), axis=0))
     ledger = Ledger(config.epsilon, config.delta)
     table = PrivateTable(real, Curator(ledger, insecure_noise_seed=0))
-    shares = METHODS["independent"].shares
+    shares = Independent.fractions
     parts = {stage: Allowance(stage, ledger.rho * share) for stage, share in shares.items()}
     noisy_rows = table.count(parts["count"])
     columns, _ = measure_columns(table, noisy_rows, parts["columns"], silent)
-    blocks = [column[None] for column in columns.shares]
-    pool = Pool.of_mixture(blocks, pool_rows(Config(), noisy_rows), rng)
+    pool = independent_pool(columns, Config().boosting, rng)
     return Mixture(columns.coding, pool.codes, pool.weights).sample(rows, rng)

@@ -8,16 +8,11 @@ from dpgen.common.errors import OptionError
 from dpgen.privacy.laplace import noise_scale
 from dpgen.release.config import Config
 from dpgen.release.domains import STAGE, warn_of_few_rows
-from dpgen.release.query_methods import most_codes
 from dpgen.release.request import Request, check_output, new_ledger, settled_config
-from dpgen.release.spending import adapted_shares, warn_of_weak_settings
-from dpgen.release.stages import pool_rows
+from dpgen.release.spending import warn_of_weak_settings
+from dpgen.synthesizers.method import most_codes
 from dpgen.tables.read import read_private
 from dpgen.tables.schema import Schema
-
-# Each method's work, beside the default's. These and the terms in `_cost` are fitted to the
-# figures in docs/accuracy.md and docs/methods.md.
-EFFORT = {"pategan": 3, "fem": 3, "hdmm": 1.5, "privbayes": 0.4, "independent": 0.3, "laplace": 0}
 
 
 @dataclass(frozen=True)
@@ -57,15 +52,15 @@ def plan(request: Request) -> Plan:
     table, persons = read_private(request.data, schema, request.dialect)
     kept = len(table) if persons is None else int(persons.max()) + 1
     rows = round(kept * (1 - (config.holdout or 0)))
-    shares = config.budget.model_dump(exclude_none=True)
-    if config.method == "laplace":
+    method, shares = config.synthesizer(), config.budget.model_dump(exclude_none=True)
+    if method.perturbs_rows:
         noise_scale(schema, config.epsilon or 0)
-        shares = {"rows": 1}
+        shares = dict(method.fractions)
     elif config.epsilon:
         ledger = new_ledger(config, schema)
         warn_of_weak_settings(max(rows, 1), len(schema.columns), ledger)
         if config.adapt_budget:
-            shares = adapted_shares(shares, rows, len(schema.columns), ledger.rho)
+            shares = dict(method.adapted_fractions(shares, rows, len(schema.columns), ledger.rho))
         if schema.undeclared:
             warn_of_few_rows(schema, rows, ledger.rho * shares[STAGE] / sum(shares.values()))
     split = {stage: share / sum(shares.values()) for stage, share in shares.items()}
@@ -73,10 +68,13 @@ def plan(request: Request) -> Plan:
 
 
 def _cost(config: Config, schema: Schema, rows: int) -> tuple[float, float]:
-    """Seconds and gigabytes, for start-up, the cells read and written, the pool and the GAN."""
+    """Seconds and gigabytes, for start-up, the cells read and written, the pool and the GAN.
+
+    The terms are fitted to the figures in docs/accuracy.md and docs/methods.md.
+    """
     columns, codes = len(schema.columns), sum(most_codes(schema))
-    cells, pool = (rows + (config.rows or rows)) * columns, pool_rows(config, rows)
+    cells, pool = (rows + (config.rows or rows)) * columns, config.boosting.pool_size(rows)
     pool_seconds = 3e-6 * pool * columns + 4e-3 * columns**2 + 1e-2 * codes
-    seconds = 6 + 1.5e-6 * cells + EFFORT.get(config.method, 1) * pool_seconds
+    seconds = 6 + 1.5e-6 * cells + config.synthesizer().effort * pool_seconds
     seconds += (config.gan.steps or 0) * (3e-3 + 1e-5 * codes)
     return seconds, 0.8 + 1.2e-8 * cells + 2.5e-8 * pool * columns

@@ -39,7 +39,6 @@ class PrivateCodes:
 
     def __init__(self, codes: Ints, sizes: Sequence[int], curator: Curator) -> None:
         self.sizes = sizes
-        self.measured: list[Measurement] = []
         self._rows, self._curator = CodedRows(codes), curator
         self._true_counts: dict[Marginal, Floats] = {}
 
@@ -51,16 +50,14 @@ class PrivateCodes:
     def measure(self, marginal: Marginal, allowance: Allowance) -> Measurement:
         about = str([axis.column for axis in marginal.axes])
         noisy = self._curator.counts(self._counts(marginal), allowance, about)
-        self.measured.append(Measurement(marginal, *noisy))
-        return self.measured[-1]
+        return Measurement(marginal, *noisy)
 
     def measure_links(self, marginal: Marginal, allowance: Allowance) -> Measurement:
         """As `measure`, where each column's own counts are known already."""
         about = f"links of {[axis.column for axis in marginal.axes]}"
         counts = self._counts(marginal).reshape(marginal.shape)
         noisy, sd = self._curator.links(counts, allowance, about)
-        self.measured.append(Measurement(marginal, noisy.ravel(), sd, STRESS))
-        return self.measured[-1]
+        return Measurement(marginal, noisy.ravel(), sd, STRESS)
 
     def select_marginal(
         self,

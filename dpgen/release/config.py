@@ -1,92 +1,71 @@
 """A run's options. All are public: they are stored with the run and may be sent to W&B."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from dataclasses import fields, is_dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from dpgen.common.device import DeviceName, without_device_counts
+from dpgen.common.errors import OptionError, quote, suggest
 from dpgen.common.settings import Seed, Settings, read_entries
 from dpgen.common.types import PathLike
+from dpgen.gan.config import GanConfig
 from dpgen.marginals.workload import Workload
+from dpgen.synthesizers.options import BoostingConfig, MarginalsConfig, QueriesConfig
+from dpgen.synthesizers.registry import CUSTOM, DEFAULT, METHODS, method_class
+
+if TYPE_CHECKING:
+    from dpgen.synthesizers.method import Method
 
 MAX_ROWS = 20_000_000
-LEAST_SHARE = 1e-3
+LEAST_FRACTION = 1e-3
 NOT_IN_NAMES = "/\\#?%:"  # W&B would refuse them only when the run is over
 
 Rows = Annotated[int, Field(ge=1, le=MAX_ROWS)]
-Share = Annotated[float, Field(ge=LEAST_SHARE, le=1e3)]
-Width = Annotated[int, Field(ge=1, le=2048)]
+Fraction = Annotated[float, Field(ge=LEAST_FRACTION, le=1e3)]
 WandbMode: TypeAlias = Literal["off", "offline", "online"]
-Layers = Annotated[tuple[Width, ...], Field(max_length=8)]
-MethodName: TypeAlias = Literal[
-    "boosted-gan",
-    "dpgan",
-    "dpgan-drs",
-    "pgb",
-    "pgb-drs",
-    "pategan",
-    "mwem",
-    "pmw-pub",
-    "dualquery",
-    "fem",
-    "hdmm",
-    "privbayes",
-    "independent",
-    "laplace",
-]
 
 
-def _none_or_enough(share: float) -> float:
-    if 0 < share < LEAST_SHARE:
-        raise ValueError(f"should be 0, or at least {LEAST_SHARE}.")
-    return share
+def _known_method(name: str) -> str:
+    if name not in METHODS and name != CUSTOM:
+        hint = suggest(name, METHODS) or f" Choose one of {', '.join(METHODS)}."
+        raise ValueError(f"unknown value {quote(name)}.{hint}")
+    return name
 
 
-OptionalShare = Annotated[float, Field(ge=0, le=1e3), AfterValidator(_none_or_enough)]
+MethodName: TypeAlias = Annotated[str, AfterValidator(_known_method)]
+
+
+def _none_or_enough(fraction: float) -> float:
+    if 0 < fraction < LEAST_FRACTION:
+        raise ValueError(f"should be 0, or at least {LEAST_FRACTION}.")
+    return fraction
+
+
+OptionalFraction = Annotated[float, Field(ge=0, le=1e3), AfterValidator(_none_or_enough)]
 
 
 class BudgetConfig(Settings):
-    """Each stage's share, relative to the others'. One left out keeps the method's default."""
+    """Each stage's fraction, relative to the others'. One left out keeps the method's default."""
 
-    count: Share | None = None
-    domains: Share | None = None
-    columns: Share | None = None
-    gan: OptionalShare | None = None
-    boosting: OptionalShare | None = None
-    marginals: Share | None = None
-    rejection: OptionalShare | None = None
-    queries: Share | None = None
-    support: Share | None = None
-
-
-class GanConfig(Settings):
-    training: Literal["dp-sgd", "pate"] = "dp-sgd"
-    clipping: Literal["one-pass", "opacus"] = "one-pass"
-    conditional: bool = False
-    teachers: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    steps: Annotated[int, Field(ge=1, le=999_999)] | None = None
-    batch_size: Annotated[int, Field(ge=1, le=16_384)] = 512
-    checkpoints: Annotated[int, Field(ge=1, le=1_000)] = 25
-    generator_width: Width = 64
-    discriminator_width: Width = 32
-    further_layers: Layers = ()
-
-
-class BoostingConfig(Settings):
-    pool_rows: Annotated[int, Field(ge=1_000, le=5_000_000)] | None = None
-    rounds: Annotated[int, Field(ge=1, le=100_000)] = 100
-    learning_rate: Annotated[float, Field(gt=0, le=10)] = 0.04
-
-
-class MarginalsConfig(Settings):
-    rounds: Annotated[int, Field(ge=1, le=1_000)] | None = None
-
-
-class QueriesConfig(Settings):
-    rounds: Annotated[int, Field(ge=2, le=10_000)] | None = None
-    draws: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    solver_seconds: Annotated[float, Field(gt=0, le=3_600)] = 1.0
+    count: Fraction | None = None
+    domains: Fraction | None = None
+    columns: Fraction | None = None
+    gan: OptionalFraction | None = None
+    boosting: OptionalFraction | None = None
+    marginals: Fraction | None = None
+    rejection: OptionalFraction | None = None
+    queries: Fraction | None = None
+    support: Fraction | None = None
+    fit: Fraction | None = None
 
 
 def _one_name(name: str) -> str:
@@ -105,7 +84,7 @@ class TrackingConfig(Settings):
 
 
 class Config(Settings):
-    method: MethodName = "boosted-gan"
+    method: MethodName = DEFAULT
     epsilon: Annotated[float, Field(gt=0, le=1e6)] | None = None
     delta: Annotated[float, Field(gt=0, lt=1)] = 1e-5
     rows: Rows | None = None
@@ -121,20 +100,73 @@ class Config(Settings):
     marginals: MarginalsConfig = MarginalsConfig()
     queries: QueriesConfig = QueriesConfig()
     workload: Workload | None = None
+    options: dict[str, Any] | None = None  # the method's fields that have no entry above
+    custom: dict[str, str] | None = None  # the names of the user's own code that took part
+    _code: dict[str, Any] = PrivateAttr(default_factory=dict)  # that code, which is never stored
 
     @model_validator(mode="before")
     @classmethod
     def _one_device(cls, entries: Any) -> Any:
         return without_device_counts(entries)
 
+    @field_validator("options")
+    @classmethod
+    def _typed_by_the_method(cls, options: Any, info: ValidationInfo) -> Any:
+        if not options or "method" not in info.data:
+            return None
+        if shared := options.keys() & cls.model_fields.keys():
+            raise ValueError(f"{min(shared)} belongs at the top of the config.")
+        method = method_class(info.data["method"]).parse(options, "")
+        return method.model_dump(mode="json", include=set(options)) or None
+
     @model_validator(mode="after")
     def _needed_stages_stay(self) -> Self:
-        shares = self.budget.model_dump()
-        if self.method != "boosted-gan" and 0 in shares.values():
-            raise ValueError("budget: only boosted-gan can leave a stage out with a share of 0.")
-        if shares["gan"] == 0 and shares["boosting"] != 0:
-            raise ValueError("budget: boosting needs the GAN, so give both a share of 0.")
+        fractions = self.budget.model_dump()
+        if 0 in fractions.values() and not method_class(self.method).optional_stages:
+            raise ValueError(f"budget: only {DEFAULT} can leave a stage out with a fraction of 0.")
+        if fractions["gan"] == 0 and fractions["boosting"] != 0:
+            raise ValueError("budget: boosting needs the GAN, so give both a fraction of 0.")
         return self
+
+    def synthesizer(self) -> "Method":
+        """The method, with the entries and the user's objects that it has fields for."""
+        kind, entries = method_class(self.method), dict(self) | self._code
+        own = {name: entries[name] for name in kind.model_fields if name in entries}
+        return kind(**own, **self.options or {})
+
+    def settled_by(self, method: "Method") -> Self:
+        """With the method's fields put back, so that a run stores what it really used."""
+        shared = {name: value for name, value in method if name in Config.model_fields}
+        options = method.model_dump(mode="json", exclude=set(shared), exclude_none=True)
+        return self.model_copy(update=shared | {"options": options or None})
+
+    def with_code(self, code: Mapping[str, Any]) -> Self:
+        """With the user's own objects, by the arguments of `train` that took them."""
+        if absent := (self.custom or {}).keys() - code.keys():
+            raise OptionError(
+                "config",
+                f"is that of a run with custom code, and no {min(absent)} was given. Pass it to "
+                "dpgen.train again, or take the entry 'custom' out.",
+            )
+        if code.keys() - {"synthesizer"} and not method_class(self.method).trains_gan:
+            name = min(code.keys() - {"synthesizer"})
+            raise OptionError(name, f"is for the GAN methods, and not {self.method}.")
+        names = {role: _described(given) for role, given in code.items()}
+        config = self.model_copy(update={"custom": names or None})
+        config._code = dict(code)
+        return config
+
+
+def _described(code: object) -> str:
+    """For the record: its name and plain options. A `repr` could hold paths, addresses or keys."""
+    if isinstance(code, list | tuple):
+        return ", ".join(map(_described, code))
+    name = getattr(code, "__name__", type(code).__name__)
+    if isinstance(code, type) or not is_dataclass(code):
+        return name
+    values = {field.name: getattr(code, field.name) for field in fields(code) if field.repr}
+    plain = [f"{key}={v!r}" for key, v in values.items() if isinstance(v, int | float | str)]
+    return f"{name}({', '.join(plain)})"
 
 
 ConfigSource: TypeAlias = PathLike | Mapping[str, Any]

@@ -28,10 +28,11 @@ from dpgen.common.files import (
 from dpgen.common.settings import Settings, to_yaml
 from dpgen.estimation.mixture import Mixture
 from dpgen.gan.checkpoints import Checkpoint, checkpoint_path
+from dpgen.gan.config import Layers, Width
 from dpgen.gan.networks import Architecture
 from dpgen.marginals.marginal import Measurement
 from dpgen.release import measurements as measurements_module
-from dpgen.release.config import Config, Layers, Width
+from dpgen.release.config import Config
 from dpgen.synthesizers.private_bins import MOST_CELLS
 from dpgen.tables.coding import Bins, Coding
 from dpgen.tables.conditions import Condition
@@ -104,6 +105,7 @@ class RunWriter:
         self.path = path
         self.holdout: str | None = None  # a random name, which ties held-out rows to this run
         self._provenance = schema.provenance()
+        self._custom: dict[str, Any] = {}
         self._steps: list[int] = []
         self._written: set[Path] = set()
         self.write_schema(schema)
@@ -116,10 +118,11 @@ class RunWriter:
         write_bytes(self._file(SCHEMA), to_yaml(schema.entries()))
 
     def write_config(self, config: Config) -> None:
+        self._custom = {"custom_code": config.custom} if config.custom else {}
         write_bytes(self._file(CONFIG), to_yaml(config.model_dump(exclude_none=True)))
 
     def write_privacy(self, statement: dict[str, Any]) -> None:
-        write_json(self._file(PRIVACY), statement | {"provenance": self._provenance})
+        write_json(self._file(PRIVACY), statement | {"provenance": self._provenance} | self._custom)
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
         self._written.add(checkpoint.save(self.path / CHECKPOINTS))

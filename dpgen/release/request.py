@@ -8,20 +8,16 @@ from dpgen.common.device import chosen_device
 from dpgen.common.errors import InputError, OptionError
 from dpgen.common.files import check_unused
 from dpgen.estimation.drawing import check_rules
-from dpgen.marginals.workload import Workload
 from dpgen.privacy.ledger import Ledger
 from dpgen.privacy.table_ledger import TableLedger
 from dpgen.release import domains
 from dpgen.release.config import BudgetConfig, Config
 from dpgen.release.folder import enclosing_run, holdout_path
-from dpgen.release.methods import METHODS
-from dpgen.release.query_methods import check_sizes
 from dpgen.release.recovery import Recovery
-from dpgen.tables.schema import Category, Schema
+from dpgen.synthesizers.registry import CUSTOM
+from dpgen.tables.schema import Schema
 from dpgen.tables.source import Dialect
 from dpgen.tables.table import Table, TableSource
-
-WORKLOAD_METHODS = ("mwem", "pmw-pub", "dualquery", "fem", "hdmm")
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,30 +49,26 @@ def settled_config(request: Request) -> Config:
         )
     _check_method(request)
     check_rules(request.schema)
-    if config.method == "laplace":
+    method = config.synthesizer()
+    if method.perturbs_rows:
         return config
-    defaults = dict(METHODS[config.method].shares)
+    defaults = dict(method.fractions)
     if request.schema.undeclared:
         defaults[domains.STAGE] = domains.default_share(request.schema)
     given = config.budget.model_dump(exclude_none=True)
     shares = {stage: given.get(stage, share) for stage, share in defaults.items()}
     adapt = shares == defaults if config.adapt_budget is None else config.adapt_budget
     seed = secrets.randbits(32) if config.seed is None else config.seed
-    workload = config.workload or (Workload() if config.method in WORKLOAD_METHODS else None)
-    training = "pate" if config.method == "pategan" else config.gan.training
-    config = config.model_copy(
+    method = method.settled(request.schema, seed)
+    config = config.settled_by(method).model_copy(
         update={
             "seed": seed,
             "device": chosen_device(config.device),
             "budget": BudgetConfig(**shares),
-            "adapt_budget": adapt and "marginals" in shares,
-            "gan": config.gan.model_copy(update={"training": training}),
-            "workload": workload and workload.listed(request.schema, seed),
+            "adapt_budget": adapt and method.adapts_budget,
         }
     )
-    check_sizes(config, request.schema)
-    if config.gan.conditional:
-        _check_conditional(config, request.schema)
+    method.check(request.schema)
     if config.holdout and request.schema.positive is None:
         raise OptionError("holdout", "scoring needs a schema with a 'target' and its 'positive'.")
     return config
@@ -88,39 +80,33 @@ def new_ledger(config: Config, schema: Schema) -> Ledger:
 
 def _check_method(request: Request) -> None:
     config, method = request.config, request.config.method
-    has_gan = method != "laplace" and "gan" in METHODS[method].shares
-    if request.public is None and method == "pmw-pub":
-        raise OptionError("public", "pmw-pub needs a public table.")
-    if request.public is not None and not (has_gan or method == "pmw-pub"):
+    kind = config.synthesizer()
+    if method == CUSTOM and "synthesizer" not in (config.custom or {}):
+        raise OptionError("method", "a custom method is passed to dpgen.train as an object.")
+    if request.public is None and kind.public_rows == "required":
+        raise OptionError("public", f"{method} needs a public table.")
+    if request.public is not None and kind.public_rows == "refused":
         raise OptionError("public", f"is for pmw-pub and the GAN methods, and not {method}.")
     unprotected = request.non_private or request.insecure_noise_seed is not None
-    if request.ledger and (unprotected or method == "laplace"):
+    if request.ledger and (unprotected or kind.perturbs_rows):
         raise OptionError("ledger", "cannot add up a run with another guarantee, or with none.")
     if request.insecure_noise_seed is not None and config.wandb == "online":
         raise OptionError("wandb", "online is for DP values, and seeded noise gives none.")
     if request.non_private:
-        if not has_gan:
+        if not kind.trains_gan:
             raise OptionError("non_private", f"is for the GAN methods, and not {method}.")
         if request.schema.undeclared:
             raise OptionError("non_private", "needs a schema with all its bounds and categories.")
         _refuse_changed(config, ["epsilon", "delta", "holdout", "wandb"], "--non-private")
-    if method == "laplace":
-        _refuse_changed(config, ["rows", "holdout", "delta"], "laplace, which gives each row once")
+    if kind.perturbs_rows:
+        cause = f"{method}, which gives each row once"
+        _refuse_changed(config, ["rows", "holdout", "delta"], cause)
 
 
 def _refuse_changed(config: Config, options: list[str], cause: str) -> None:
     for option in options:
         if getattr(config, option) != getattr(Config(), option):
             raise OptionError(option, f"does not go with {cause}.")
-
-
-def _check_conditional(config: Config, schema: Schema) -> None:
-    if not isinstance(schema.columns.get(schema.target or ""), Category):
-        raise OptionError("config", "gan.conditional needs a schema whose 'target' is a category.")
-    if config.gan.further_layers:
-        raise OptionError("config", "gan.conditional does not go with gan.further_layers.")
-    if config.gan.training == "pate":
-        raise OptionError("config", "gan.conditional is for DP-SGD, and not for PATE.")
 
 
 def check_output(request: Request) -> None:

@@ -1,9 +1,7 @@
 """The spending of a run's budget: the count, the columns, and then the method's own stages."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -16,10 +14,9 @@ from dpgen.privacy.table import PrivateTable
 from dpgen.release.config import MAX_ROWS, Config
 from dpgen.release.domains import STAGE, paid_schema
 from dpgen.release.folder import RunWriter
-from dpgen.release.methods import METHODS
-from dpgen.release.query_methods import check_sizes
-from dpgen.release.stages import Budget, Stages
 from dpgen.synthesizers.columns import measure_columns
+from dpgen.synthesizers.interface import Budget, PrivateData, RunBudget
+from dpgen.synthesizers.method import FIT, Fitted
 from dpgen.tables.conforming import under
 from dpgen.tables.table import Table
 
@@ -30,42 +27,38 @@ SWAMPED_SIGNAL = 10
 
 
 def spend(
-    table: PrivateTable, public: Table | None, config: Config, budget: Budget, folder: RunWriter
-) -> tuple[int, Architecture]:
+    table: PrivateTable, public: Table | None, config: Config, budget: RunBudget, folder: RunWriter
+) -> tuple[int, Architecture | None]:
     """Write the release, and return its noisy count and its networks' sizes."""
-    rng = np.random.default_rng(config.seed)
+    method, rng = config.synthesizer(), np.random.default_rng(config.seed)
     allowance, report = budget.stage("count")
     noisy_rows = table.count(allowance)
     report(1, 1, noisy_rows=noisy_rows)
     warn_of_weak_settings(noisy_rows, len(table.schema.columns), budget.ledger)
     if config.adapt_budget:
-        given = budget.shares, noisy_rows, len(table.schema.columns), budget.ledger.rho
-        budget = replace(budget, shares=adapted_shares(*given))
+        given = budget.fractions, noisy_rows, len(table.schema.columns), budget.ledger.rho
+        budget = replace(budget, fractions=method.adapted_fractions(*given))
     if table.schema.undeclared:
-        _pay_for_domains(table, noisy_rows, config, budget, folder)
-        public = public and under(table.schema, public, "public")
+        schema = paid_schema(table, noisy_rows, method.check, *budget.stage(STAGE))
+        folder.write_schema(schema)
+        table.declare(schema)
+        public = public and under(schema, public, "public")
 
     columns, codes = measure_columns(table, noisy_rows, *budget.stage("columns"))
-    codes.measured.clear()  # `one_way` has them, beside the numeric columns'
-    outputs = folder.write_checkpoint, folder.write_table
     public_codes = None if public is None else columns.coding.encode(public)
     device = torch.device(config.device)
-    stages = Stages(config, budget, columns, codes, device, rng, *outputs, public_codes)
-    rows = METHODS[config.method].build(stages)
+    data = PrivateData(columns, codes, rng, device, public_codes, folder.write_checkpoint)
+    fitted = Fitted.of(method.fit(data, Budget(budget, budget.allowance(FIT))))
 
-    mixture = Mixture(columns.coding, rows.codes, rows.weights)
+    size = len(fitted.codes)
+    weights = np.full(size, 1 / size) if fitted.weights is None else fitted.weights
+    mixture = Mixture(columns.coding, fitted.codes, weights)
     folder.write_mixture(mixture)
-    folder.write_measurements([*columns.one_way, *codes.measured])
+    folder.write_measurements([*columns.one_way, *fitted.measured])
+    for name, published in fitted.tables.items():
+        folder.write_table(name, published)
     folder.write_synthetic(mixture.sample(config.rows or min(noisy_rows, MAX_ROWS), rng))
-    return noisy_rows, stages.architecture
-
-
-def _pay_for_domains(
-    table: PrivateTable, noisy_rows: int, config: Config, budget: Budget, folder: RunWriter
-) -> None:
-    schema = paid_schema(table, noisy_rows, partial(check_sizes, config), *budget.stage(STAGE))
-    folder.write_schema(schema)
-    table.declare(schema)
+    return noisy_rows, fitted.networks
 
 
 def warn_of_weak_settings(rows: int, columns: int, ledger: Ledger) -> None:
@@ -79,27 +72,3 @@ def warn_of_weak_settings(rows: int, columns: int, ledger: Ledger) -> None:
             f"Noise will swamp about {rows:,} rows of {columns} columns at epsilon "
             f"{ledger.epsilon:g}. Use more rows, fewer columns or a larger epsilon."
         )
-
-
-# The whole budget's signal for each column. The marginal rounds can afford a round a column at the
-# first, and hardly any at the second.
-PLENTY, SCARCE = 36, 11
-WIDE = (12, 24)  # columns, over which the GAN comes to learn more links than single rounds do
-TO_COLUMNS, TO_GAN = 0.3, 0.25
-MOST_HANDED_OVER = 0.85  # of the marginal rounds' share
-
-
-def adapted_shares(
-    shares: Mapping[str, float], noisy_rows: int, columns: int, rho: float
-) -> dict[str, float]:
-    """Where rows are scarce, the marginal rounds hand budget to the columns and to the GAN."""
-    scarcity = float(np.interp(signal(noisy_rows, rho) / columns, (SCARCE, PLENTY), (1, 0)))
-    width = float(np.interp(columns, WIDE, (0, 1)))
-    to_columns, to_gan = scarcity * TO_COLUMNS, scarcity * TO_GAN * width * bool(shares["gan"])
-    scale = min(1.0, MOST_HANDED_OVER * shares["marginals"] / (TO_COLUMNS + TO_GAN))
-    return {
-        **shares,
-        "columns": shares["columns"] + scale * to_columns,
-        "gan": shares["gan"] + scale * to_gan,
-        "marginals": shares["marginals"] - scale * (to_columns + to_gan),
-    }

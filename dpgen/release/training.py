@@ -21,7 +21,7 @@ from dpgen.release.folder import CONFIG, MANIFEST, PRIVACY, Page, RunWriter, hol
 from dpgen.release.recovery import Recovery, State
 from dpgen.release.request import Request, check_output, new_ledger, settled_config
 from dpgen.release.spending import spend
-from dpgen.release.stages import Budget
+from dpgen.synthesizers.interface import RunBudget
 from dpgen.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def run_training(request: Request, watching: Watching, page: Page | None = None)
         return
     config, seed = settled_config(request), request.insecure_noise_seed
     check_output(request)
-    if config.method == "laplace":
+    if config.synthesizer().perturbs_rows:
         _release_rows(request, watching, page)
         return
     state = State()
@@ -132,7 +132,7 @@ def _train(
         folder.holdout = state.name
         table.hold_out(config.holdout, holdout_path(request.out), state.name)
     with watching(config) as watch:
-        budget = Budget(curator.ledger, config.budget.model_dump(exclude_none=True), watch)
+        budget = RunBudget(curator.ledger, config.budget.model_dump(exclude_none=True), watch)
         with _on_record(curator, folder, recovery):
             made = spend(table, request.public, config, budget, folder)
         folder.finish(*made, page)

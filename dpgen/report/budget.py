@@ -17,6 +17,7 @@ PURPOSES = {
     "rejection": "A last discriminator, to judge the rows",
     "queries": "Choosing or counting sets of columns",
     "support": "How well the public rows could fit at best",
+    "fit": "Choosing or counting sets of columns, by the method's own plan",
     "rows": "Noise on every number of every row",
     "reserved": "Steps that a stopped run may have taken",
 }

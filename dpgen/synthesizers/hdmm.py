@@ -6,21 +6,53 @@ centred along each axis. Their errors are independent, so each is estimated by i
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import softmax
 
+from dpgen.common.errors import OptionError
 from dpgen.common.progress import Report
 from dpgen.common.types import Floats
 from dpgen.marginals.marginal import Marginal, Measurement
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.ledger import Allowance
+from dpgen.synthesizers.baselines import independent_pool
+from dpgen.synthesizers.interface import Budget, PrivateData
+from dpgen.synthesizers.marginal_rounds import fitted_pool
+from dpgen.synthesizers.method import QUERY_FRACTIONS, Fitted, Method
+from dpgen.synthesizers.options import BoostingConfig
+from dpgen.tables.coding import Coding
+from dpgen.tables.schema import Schema
 
 NEGLIGIBLE = 1e-3  # of the largest share
 MOST_NOISE = 0.3  # over all cells of a marginal, as a share of the rows
+
+
+class Hdmm(Method):
+    fractions = QUERY_FRACTIONS
+    needs_workload = True
+    only_gaussian = True
+    effort = 1.5
+
+    boosting: BoostingConfig = BoostingConfig()
+
+    def fit(self, data: PrivateData, budget: Budget) -> Fitted:
+        columns, workload = data._columns, self.workload_on(data)
+        measured = measure_strategy(workload, data._codes, *budget._stage("queries"))
+        answers = _answers_table(least_squares(workload, measured), columns.coding)
+        clear = [*clear_answers(measured, data.noisy_rows), *columns.one_way]
+        start = independent_pool(columns, self.boosting, data.rng)
+        pool = fitted_pool(start, clear, data.noisy_rows, data.rng)
+        return Fitted(pool.codes, pool.weights, measured=measured, tables={"answers.csv": answers})
+
+    def check(self, schema: Schema) -> None:
+        if self.workload and self.workload.kind == "parities":
+            raise OptionError("method", "hdmm answers a workload of marginals, and not parities.")
+        super().check(schema)
 
 
 def _subsets(marginal: Marginal) -> Iterator[Marginal]:
@@ -111,3 +143,19 @@ def _centred(counts: Floats) -> Floats:
     for axis in range(counts.ndim):
         counts = counts - counts.mean(axis=axis, keepdims=True)
     return counts
+
+
+def _answers_table(answers: Sequence[Measurement], coding: Coding) -> pd.DataFrame:
+    """A line for each cell: its columns and their values, its count, and the standard error."""
+    names, labels = list(coding.schema.columns), coding.labels
+
+    def cells(marginal: Marginal) -> list[str]:
+        parts = (
+            [f"{names[a.column]}={label}" for label in labels[a.column]] for a in marginal.axes
+        )
+        return ["; ".join(cell) for cell in product(*parts)]
+
+    return pd.concat(
+        pd.DataFrame({"marginal": at, "cell": cells(a.marginal), "count": a.counts, "se": a.sd})
+        for at, a in enumerate(answers, start=1)
+    ).round(3)

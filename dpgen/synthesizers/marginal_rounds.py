@@ -55,8 +55,8 @@ def marginal_rounds(
     workload: Sequence[tuple[int, ...]],
     rng: np.random.Generator,
     report: Report,
-) -> tuple[Pool, list[Potential]]:
-    """A pool of `full_size` rows that fits the measured marginals, and their potentials.
+) -> tuple[Pool, list[Potential], list[Measurement]]:
+    """A pool of `full_size` rows that fits the measured marginals, their potentials, and them.
 
     `workload` holds the sets of columns, by position, that matter most to the user.
     """
@@ -78,7 +78,7 @@ def marginal_rounds(
         for measured in columns.one_way
     ]
     pool = _fit(pool, potentials, rng)
-    margins = Margins(columns.one_way)
+    margins, taken = Margins(columns.one_way), []
 
     for done in range(1, rounds + 1):
         offered = _offer(candidates, weights, rng)
@@ -88,7 +88,8 @@ def marginal_rounds(
         discounts = noise_per_cell * np.array([_noisy_cells(marginal) for marginal in marginals])
         importance = np.array([weights[at] for at in offered for _ in candidates[at].marginals])
         best = private.select_marginal(marginals, estimates, discounts, importance, selecting)
-        measured = margins.reconcile(private.measure_links(marginals[best], measuring))
+        taken.append(private.measure_links(marginals[best], measuring))
+        measured = margins.reconcile(taken[-1])
         for one_way, shares in zip(potentials, margins.shares, strict=False):
             one_way.target = shares
         potentials.append(Potential.of(measured, estimates[best] / noisy_rows, noisy_rows))
@@ -99,7 +100,7 @@ def marginal_rounds(
     for done in range(1, SETTLING_SWEEPS + 1):
         pool = _fit(gibbs_sweep(pool.resampled(full_size, rng), potentials, rng), potentials, rng)
         report(rounds + done, rounds + SETTLING_SWEEPS)
-    return pool, potentials
+    return pool, potentials, taken
 
 
 def refitted(pool: Pool, potentials: Sequence[Potential]) -> Pool:

@@ -2,53 +2,55 @@
 
 import numpy as np
 
-from dpgen.common.progress import Report
 from dpgen.common.types import Floats, Ints
 from dpgen.estimation.reweighting import nearest_shares
 from dpgen.marginals.marginal import Axis, CodedRows, Marginal
 from dpgen.marginals.signal import signal
 from dpgen.marginals.workload import some_sets
-from dpgen.privacy.handle import PrivateCodes
-from dpgen.privacy.ledger import Allowance
-from dpgen.synthesizers.columns import Columns
+from dpgen.synthesizers.interface import Budget, PrivateData
+from dpgen.synthesizers.method import QUERY_FRACTIONS, Fitted, Method
+from dpgen.synthesizers.options import BoostingConfig
 from dpgen.tables.coding import CODE
 
-STRUCTURE_SHARE = 0.3
+STRUCTURE_FRACTION = 0.3
 USEFULNESS = 4.0  # a table's mean count, in sds of its noise
 MOST_PARENTS = 3
 MOST_CELLS = 100_000
 FAMILIES_A_STEP = 600
 
 
-def privbayes(
-    columns: Columns,
-    private: PrivateCodes,
-    allowance: Allowance,
-    rows: int,
-    rng: np.random.Generator,
-    report: Report,
-) -> Ints:
-    axes = [measured.marginal.axes[0] for measured in columns.one_way]
-    steps = max(1, len(axes) - 1)
-    choosing = allowance.part(STRUCTURE_SHARE / steps)
-    measuring = allowance.part((1 - STRUCTURE_SHARE) / steps)
-    most_cells = min(MOST_CELLS, signal(columns.noisy_rows, measuring.rho) / USEFULNESS)
+class PrivBayes(Method):
+    fractions = QUERY_FRACTIONS
+    effort = 0.4
 
-    drawn = CodedRows(np.zeros((rows, len(axes)), dtype=CODE, order="F"))
-    placed = [axes.pop(rng.integers(len(axes)))]
-    first = columns.shares[placed[0].column]
-    drawn.set_column(placed[0].column, rng.choice(len(first), rows, p=first))
-    while axes:
-        families = _families(placed, axes, most_cells, rng)
-        family = families[private.select_family(families, choosing)]
-        *parents, child = family.axes
-        noisy = private.measure(family, measuring).counts / columns.noisy_rows
-        # The one-way shares stand in where noise has emptied a setting of the parents.
-        table = nearest_shares(noisy).reshape(-1, child.size) + 1e-9 * columns.shares[child.column]
-        drawn.set_column(child.column, _draw(table, drawn.cells(Marginal(tuple(parents))), rng))
-        placed.append(axes.pop(axes.index(child)))
-        report(len(placed) - 1, steps)
-    return drawn.codes
+    boosting: BoostingConfig = BoostingConfig()
+
+    def fit(self, data: PrivateData, budget: Budget) -> Fitted:
+        """Each step chooses a column and its parents, measures their table, and draws it."""
+        allowance, report = budget._stage("queries")
+        private, rng, rows = data._codes, data.rng, self.boosting.pool_size(data.noisy_rows)
+        axes = [measured.marginal.axes[0] for measured in data._columns.one_way]
+        steps = max(1, len(axes) - 1)
+        choosing = allowance.part(STRUCTURE_FRACTION / steps)
+        measuring = allowance.part((1 - STRUCTURE_FRACTION) / steps)
+        most_cells = min(MOST_CELLS, signal(data.noisy_rows, measuring.rho) / USEFULNESS)
+
+        drawn = CodedRows(np.zeros((rows, len(axes)), dtype=CODE, order="F"))
+        placed, measured = [axes.pop(rng.integers(len(axes)))], []
+        first = data.proportions[placed[0].column]
+        drawn.set_column(placed[0].column, rng.choice(len(first), rows, p=first))
+        while axes:
+            families = _families(placed, axes, most_cells, rng)
+            family = families[private.select_family(families, choosing)]
+            *parents, child = family.axes
+            measured.append(private.measure(family, measuring))
+            table = nearest_shares(measured[-1].counts / data.noisy_rows).reshape(-1, child.size)
+            # The child's own proportions stand in where noise has emptied a setting of the parents.
+            table = table + 1e-9 * data.proportions[child.column]
+            drawn.set_column(child.column, _draw(table, drawn.cells(Marginal(tuple(parents))), rng))
+            placed.append(axes.pop(axes.index(child)))
+            report(len(placed) - 1, steps)
+        return Fitted(drawn.codes, measured=measured)
 
 
 def _families(

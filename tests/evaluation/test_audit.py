@@ -1,7 +1,6 @@
 import json
 import random
 from types import SimpleNamespace
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -11,12 +10,12 @@ from scipy import stats
 import dpgen
 from dpgen.cli.main import main
 from dpgen.common.progress import silent
-from dpgen.evaluation.audit.attacks import uses_dp_sgd, white_box_scores
+from dpgen.evaluation.audit.attacks import white_box_scores
 from dpgen.evaluation.audit.black_box import black_box_scores, short_config
 from dpgen.evaluation.audit.bounds import AnyCurve, GaussianCurve, Scores, finding
 from dpgen.privacy import curator
 from dpgen.privacy.mechanisms import SubsampledGaussian
-from dpgen.release.config import MethodName
+from dpgen.synthesizers.registry import METHODS, method_class
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +48,7 @@ def test_the_white_box_attack_reaches_half_of_the_claim():
     assert 2 <= finding(scores, GaussianCurve(), 1e-5, risk=0.05).lower_bound <= 4
 
 
-@pytest.mark.parametrize("method", get_args(MethodName))
+@pytest.mark.parametrize("method", list(METHODS))
 def test_each_method_gets_the_attacks_that_fit_it(method, monkeypatch):
     """With next to no noise, the black-box attack's first statistic must show the canary."""
     batches, sample = [], SubsampledGaussian.sample
@@ -58,7 +57,7 @@ def test_each_method_gets_the_attacks_that_fit_it(method, monkeypatch):
     )
     scores = black_box_scores(short_config({"method": method, "epsilon": 1e4}), 1, silent)
     assert scores.within[0, 0] > scores.without[0, 0] + 0.9
-    assert uses_dp_sgd(method) == bool(batches)
+    assert method_class(method)().uses_dp_sgd == bool(batches)
 
 
 def test_the_command_writes_the_larger_of_two_bounds_and_a_plot(tmp_path, capsys):

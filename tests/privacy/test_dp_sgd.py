@@ -206,7 +206,7 @@ def test_a_changed_copy_of_the_built_in_network_goes_to_opacus():
 
 def test_slow_libraries_are_loaded_only_when_they_are_needed():
     code = "import sys, dpgen; dpgen.train; assert 'lightning' not in sys.modules\n"
-    code += "import dpgen.release.gan_stage; assert 'opacus' not in sys.modules"
+    code += "import dpgen.gan.training; assert 'opacus' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
 
 

@@ -1,7 +1,6 @@
 """The replay check on every method. See replay.py for what it asks."""
 
 from pathlib import Path
-from typing import get_args
 from unittest import mock
 
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 import dpgen
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.mechanisms import MECHANISMS, Zcdp
-from dpgen.release.config import MethodName
+from dpgen.synthesizers.registry import METHODS
 from dpgen.tables.features import Features, terms_of
 from dpgen.tables.predictives import Predictives
 from dpgen.tables.schema import load_schema
@@ -38,7 +37,7 @@ def trained_and_scored():
     return [*run, dpgen.score("run", candidates="candidates", share=1, out="answer")["privacy"]]
 
 
-CASES = {method: training(method) for method in get_args(MethodName)} | {
+CASES = {method: training(method) for method in list(METHODS)} | {
     "conditional GAN": training("dpgan", {"conditional": True}),
     "own discriminator": training("dpgan", {"further_layers": [4]}),
     "Opacus": training("dpgan", {"clipping": "opacus"}),

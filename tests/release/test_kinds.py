@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import dpgen
-from dpgen.release.methods import METHODS
-from tests.support import VISITS, recomputed_epsilon, visits
+from tests.support import FITTED_METHODS, VISITS, recomputed_epsilon, visits
 
 CODES = [f"code {number}" for number in range(2000)]
 SCHEMA = VISITS | {
@@ -16,7 +15,7 @@ SCHEMA = VISITS | {
 WIDE = SCHEMA | {"columns": SCHEMA["columns"] | {"code": {"type": "category", "values": CODES}}}
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FITTED_METHODS)
 def test_each_method_takes_every_kind(train, method):
     public = {"public": visits(100, seed=1)} if method == "pmw-pub" else {}
     run = train(visits(500), SCHEMA, method=method, epsilon=10, rows=50, **public)

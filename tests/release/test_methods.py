@@ -4,8 +4,7 @@ import pytest
 import torch
 
 import dpgen
-from dpgen.release.methods import METHODS
-from tests.support import QUICK, SCHEMA, patients
+from tests.support import FITTED_METHODS, QUICK, SCHEMA, patients
 
 
 def categories(**sizes):
@@ -29,7 +28,7 @@ def kept(run):
     return np.mean((rows["a"] + 2) % 5 == rows["b"])
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "independent"])
+@pytest.mark.parametrize("method", [name for name in FITTED_METHODS if name != "independent"])
 def test_each_method_keeps_a_perfect_link_with_its_defaults(train, method):
     unlinked = linked(2000, seed=1).assign(b=linked(2000, seed=2)["b"])
     public = unlinked if method == "pmw-pub" else None

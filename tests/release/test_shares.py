@@ -1,16 +1,18 @@
 import pytest
 
 import dpgen
-from dpgen.release.methods import METHODS
-from dpgen.release.spending import adapted_shares
+from dpgen.synthesizers.registry import method_class
 from tests.support import QUICK, SCHEMA, patients
 
-SHARES = METHODS["boosted-gan"].shares
+SHARES = method_class("boosted-gan").fractions
 
 
 def test_scarce_rows_favour_the_columns_and_on_a_wide_table_the_gan():
-    assert adapted_shares(SHARES, 100_000, 30, 0.03) == SHARES
-    narrow, wide = (adapted_shares(SHARES, 200, columns, 0.03) for columns in (8, 30))
+    assert method_class("boosted-gan")().adapted_fractions(SHARES, 100_000, 30, 0.03) == SHARES
+    narrow, wide = (
+        method_class("boosted-gan")().adapted_fractions(SHARES, 200, columns, 0.03)
+        for columns in (8, 30)
+    )
     assert narrow["columns"] == wide["columns"] > SHARES["columns"]
     assert wide["gan"] > narrow["gan"] == SHARES["gan"]
 
@@ -18,7 +20,7 @@ def test_scarce_rows_favour_the_columns_and_on_a_wide_table_the_gan():
 @pytest.mark.parametrize("changed", [{}, {"gan": 0}, {"marginals": 0.001}])
 def test_the_shares_keep_their_sum_and_no_stage_comes_or_goes(changed):
     before = SHARES | changed
-    after = adapted_shares(before, 1, 200, 1e-4)
+    after = method_class("boosted-gan")().adapted_fractions(before, 1, 200, 1e-4)
     assert sum(after.values()) == pytest.approx(sum(before.values()))
     assert {s for s in after if after[s] > 0} == {s for s in before if before[s]}
 

@@ -12,19 +12,21 @@ from dpgen.privacy import discriminators
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.table import PrivateTable
 from dpgen.release.config import load_config
-from dpgen.release.methods import METHODS
-from tests.support import QUICK, SCHEMA, patients, recomputed_epsilon
+from dpgen.synthesizers.registry import METHODS, method_class
+from tests.support import FITTED_METHODS, QUICK, SCHEMA, patients, recomputed_epsilon
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FITTED_METHODS)
 def test_each_method_spends_its_budget_and_no_more(train, method):
     run = train(method=method, rows=77)
     assert run.synthetic.shape == (77, 5)
-    assert {spend["stage"] for spend in run.privacy["spends"]} == set(METHODS[method].shares)
+    assert {spend["stage"] for spend in run.privacy["spends"]} == set(
+        method_class(method).fractions
+    )
     assert run.privacy["epsilon"] == 1
     assert recomputed_epsilon(run.privacy) <= 1
     assert recomputed_epsilon(run.privacy, [run.privacy["order"]]) > 0.9999
-    assert run.steps == ((3, 8, 12) if "gan" in METHODS[method].shares else ())
+    assert run.steps == ((3, 8, 12) if "gan" in method_class(method).fractions else ())
 
 
 @pytest.mark.parametrize("epsilon", [0.01, 50, 1000])
@@ -140,7 +142,9 @@ def test_weak_settings_get_warnings(train, caplog):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@pytest.mark.parametrize("method", [name for name in METHODS if "gan" in METHODS[name].shares])
+@pytest.mark.parametrize(
+    "method", [name for name in METHODS if "gan" in method_class(name).fractions]
+)
 def test_the_whole_chain_on_cuda(train, tmp_path, method):
     torch.cuda.reset_peak_memory_stats()
     run = train(patients(2000), method=method, device="cuda", epsilon=5)
@@ -157,7 +161,7 @@ def test_the_whole_chain_on_cuda(train, tmp_path, method):
 def test_a_stage_with_no_share_is_left_out_and_the_rest_spend_it_all(train, left_out):
     privacy = train(config=QUICK | {"budget": dict.fromkeys(left_out, 0)}).privacy
     stages = {spend["stage"] for spend in privacy["spends"]}
-    assert stages == set(METHODS["boosted-gan"].shares) - set(left_out)
+    assert stages == set(method_class("boosted-gan").fractions) - set(left_out)
     assert 0.9999 < recomputed_epsilon(privacy, [privacy["order"]]) <= 1
 
 

@@ -11,13 +11,12 @@ import dpgen
 from dpgen.api import train as train_module
 from dpgen.marginals.marginal import Axis, Marginal
 from dpgen.release.folder import read_run
-from dpgen.release.methods import METHODS
 from dpgen.report.budget import best_guess, spending
 from dpgen.report.measured_fit import Fit, measured_fits, pair_doubts
 from dpgen.report.pages import MOST_LINES, chart
 from dpgen.report.run_page import run_page
 from dpgen.tables.schema import load_schema
-from tests.support import QUICK, SCHEMA, patients, words
+from tests.support import FITTED_METHODS, QUICK, SCHEMA, patients, words
 
 BITS = {"columns": {name: {"type": "category", "values": [0, 1]} for name in "abc"}}
 
@@ -28,7 +27,7 @@ def bits(rows):
     return pd.DataFrame({"a": a, "b": a, "c": c})
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", FITTED_METHODS)
 def test_every_method_gets_a_page_whose_stages_are_the_claims(train, method):
     run = train(bits(300), BITS, method=method, public=bits(50) if method == "pmw-pub" else None)
     page = words(run.path / "report.html")

@@ -12,10 +12,10 @@ from dpgen.marginals.one_hot import block_starts
 from dpgen.marginals.workload import Workload
 from dpgen.privacy import best_mixture
 from dpgen.privacy.ledger import Allowance
+from dpgen.synthesizers.best_response import Programme, Queries
 from dpgen.synthesizers.hdmm import Strategy, least_squares, measure_strategy
 from dpgen.synthesizers.mwem import whole_domain
 from dpgen.synthesizers.privbayes import _draw
-from dpgen.synthesizers.solver import Programme, Queries
 from dpgen.tables.schema import load_schema
 from tests.support import SCHEMA, curator, handle, spends
 
@@ -44,7 +44,7 @@ def test_the_solver_finds_the_best_row(seed):
     penalties = rng.exponential(0.3, sum(SIZES))
 
     def worth(row):
-        return queries.shares(row[None])[drawn].sum() - penalties[row + block_starts(SIZES)].sum()
+        return queries.answers(row[None])[drawn].sum() - penalties[row + block_starts(SIZES)].sum()
 
     found = Programme(queries.weighted_cells(drawn), SIZES).best_row(penalties, 10)
     assert worth(found) == pytest.approx(max(map(worth, DOMAIN)), abs=1e-3)

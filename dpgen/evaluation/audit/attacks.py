@@ -22,7 +22,6 @@ from dpgen.privacy.curator import Curator
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.ledger import Allowance, Ledger
 from dpgen.release.config import Config
-from dpgen.release.methods import METHODS
 from dpgen.tables.coding import CODE
 from dpgen.version import VERSION
 
@@ -30,8 +29,6 @@ FORMAT_VERSION = 1
 RISK = 0.05
 TRIALS = 2000  # whole runs; half as many where the white-box attack needs time too
 WHITE_BOX_TRIALS_A_RUN = 100
-# These only add Gaussian noise to counts. A selection, or Laplace noise, has another curve.
-ALL_GAUSSIAN = ("independent", "hdmm")
 
 
 @dataclass(frozen=True)
@@ -62,11 +59,6 @@ class Audit:
         }
 
 
-def uses_dp_sgd(method: str) -> bool:
-    with_gan = [name for name, stages in METHODS.items() if "gan" in stages.shares]
-    return method in with_gan and method != "pategan"
-
-
 def run_attacks(config: Config, trials: int | None, watch: Watcher) -> Audit:
     """Two attacks share the risk, so that the larger bound keeps the confidence."""
 
@@ -74,14 +66,15 @@ def run_attacks(config: Config, trials: int | None, watch: Watcher) -> Audit:
         return lambda done, total, /, **_: watch(Progress(attack, done, total))
 
     assert config.epsilon is not None
-    epsilon, delta = config.epsilon, 0.0 if config.method == "laplace" else config.delta
-    attacks = 2 if uses_dp_sgd(config.method) else 1
+    method = config.synthesizer()
+    epsilon, delta = config.epsilon, 0.0 if method.perturbs_rows else config.delta
+    attacks = 2 if method.uses_dp_sgd else 1
     pairs, risk = (trials or TRIALS // attacks) // 2, RISK / attacks
 
-    curve = GaussianCurve() if config.method in ALL_GAUSSIAN else AnyCurve()
+    curve = GaussianCurve() if method.only_gaussian else AnyCurve()
     scores = black_box_scores(config, pairs, reporting("black-box"))
     findings = {"black-box": finding(scores, curve, delta, risk)}
-    if uses_dp_sgd(config.method):
+    if method.uses_dp_sgd:
         pairs *= WHITE_BOX_TRIALS_A_RUN
         scores = white_box_scores(epsilon, delta, pairs, reporting("white-box"))
         findings["white-box"] = finding(scores, GaussianCurve(), delta, risk)

@@ -43,31 +43,32 @@ SHORT_RUN = {
 def short_config(options: Mapping[str, Any]) -> Config:
     """The config of each trial, or the error that a trial would raise."""
     config = load_config(SHORT_RUN, options)
-    table = _neighbours(config.method)[0]
-    check_run(table, config, _public(config.method))
-    if config.method == "laplace":
+    table = _neighbours(config)[0]
+    check_run(table, config, _public(config))
+    if config.synthesizer().perturbs_rows:
         noise_scale(table.schema, config.epsilon or 0)
     else:
         Ledger(config.epsilon or 0, config.delta)
     return config
 
 
-def _neighbours(method: str) -> tuple[Table, Table]:
+def _neighbours(config: Config) -> tuple[Table, Table]:
     """The canary is alone in each of its cells, and at the far end of the numbers' range."""
-    if method == "laplace":
+    if config.synthesizer().perturbs_rows:
         schema = load_schema(LAPLACE_SCHEMA)
         return Table(schema, np.zeros((1, 1))), Table(schema, np.ones((1, 1)))
     common = Table(load_schema(SCHEMA), np.zeros((ROWS, 3)))
     return common, common.joined(Table(common.schema, np.array([[7.0, 7, 2]])))
 
 
-def _public(method: str) -> Table | None:
+def _public(config: Config) -> Table | None:
     """Both kinds of row, so that a mixture of them can show the canary."""
-    return _neighbours(method)[1].take(slice(-2, None)) if method == "pmw-pub" else None
+    needed = config.synthesizer().public_rows == "required"
+    return _neighbours(config)[1].take(slice(-2, None)) if needed else None
 
 
 def black_box_scores(config: Config, pairs: int, report: Report) -> Scores:
-    tables, public = _neighbours(config.method), _public(config.method)
+    tables, public = _neighbours(config), _public(config)
     scores = []
     with _without_advice():
         for pair in range(pairs):

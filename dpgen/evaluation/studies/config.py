@@ -12,6 +12,7 @@ from dpgen.inference.gaussian import GaussianModel, GaussianPrior
 from dpgen.inference.options import Sweep, TrajectoryOptions
 from dpgen.marginals.workload import Workload
 from dpgen.release.config import Config, ConfigSource, MethodName
+from dpgen.synthesizers.registry import method_class
 from dpgen.tables.columns import Text
 
 REAL = "real rows"
@@ -64,8 +65,8 @@ class Variant(Config):
 
     @model_validator(mode="after")
     def _can_be_sampled(self) -> Self:
-        if self.method == "laplace":
-            raise ValueError("laplace cannot be compared, as its guarantee is of another kind.")
+        if method_class(self.method).perturbs_rows:
+            raise ValueError(f"{self.method} cannot be compared: its guarantee is of another kind.")
         return self
 
 

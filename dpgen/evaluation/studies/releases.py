@@ -15,7 +15,6 @@ from dpgen.evaluation.studies.grid import Cell
 from dpgen.marginals.workload import Workload
 from dpgen.release.config import Config
 from dpgen.release.folder import StoredRun
-from dpgen.release.request import WORKLOAD_METHODS
 from dpgen.tables.schema import Category, Number, Schema
 from dpgen.tables.table import Table
 
@@ -75,7 +74,7 @@ class Releases:
         config = Config.model_validate(own | settled)
         if variant.public and self._public is None:
             raise InputError("it uses public rows, and the study names none.")
-        if config.method in WORKLOAD_METHODS:
+        if config.synthesizer().needs_workload:
             config = config.model_copy(update={"workload": variant.workload or self.workload})
         return config, self._public if variant.public else None, variant.non_private
 

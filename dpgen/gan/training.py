@@ -8,12 +8,12 @@ import torch
 
 from dpgen.common.progress import Report, plain_interrupts
 from dpgen.gan.checkpoints import Checkpoint
+from dpgen.gan.config import GanConfig
 from dpgen.gan.modules import DPGAN, GAN, PATE_STEPS, PATEGAN, default_steps, default_teachers, fit
 from dpgen.gan.networks import Discriminator, Generator
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.teachers import VotePlan
-from dpgen.release.config import GanConfig
 
 # Early generators are still close to independent columns, and would only dilute the pool.
 BURN_IN = 0.25

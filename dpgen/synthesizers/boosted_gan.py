@@ -1,0 +1,100 @@
+"""The default method: a DP-GAN, Post-GAN Boosting, marginal rounds, then rejection sampling."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from dpgen.common.errors import OptionError
+from dpgen.estimation.pool import Pool
+from dpgen.gan.networks import Prior
+from dpgen.marginals.signal import signal
+from dpgen.privacy.ledger import Allowance
+from dpgen.synthesizers.baselines import independent_pool
+from dpgen.synthesizers.gans import GanMethod
+from dpgen.synthesizers.interface import Budget, PrivateData
+from dpgen.synthesizers.marginal_rounds import (
+    WORKING_ROWS,
+    default_rounds,
+    marginal_rounds,
+    refitted,
+)
+from dpgen.synthesizers.method import Fitted
+from dpgen.synthesizers.options import MarginalsConfig
+from dpgen.tables.schema import Schema
+
+# The whole budget's signal for each column. The marginal rounds can afford a round a column at the
+# first, and hardly any at the second.
+PLENTY, SCARCE = 36, 11
+WIDE = (12, 24)  # columns, over which the GAN comes to learn more interactions than rounds do
+TO_COLUMNS, TO_GAN = 0.3, 0.25
+MOST_HANDED_OVER = 0.85  # of the marginal rounds' fraction
+
+
+class BoostedGan(GanMethod):
+    fractions = {
+        "count": 0.005,
+        "columns": 0.2,
+        "gan": 0.1,
+        "boosting": 0.005,
+        "marginals": 0.685,
+        "rejection": 0.005,
+    }
+    optional_stages = True
+    adapts_budget = True
+
+    marginals: MarginalsConfig = MarginalsConfig()
+
+    def fit(self, data: PrivateData, budget: Budget) -> Fitted:
+        pool = self._starting_pool(data, budget)
+        allowance, report = budget._stage("marginals")
+        pool, potentials, measured = marginal_rounds(
+            pool,
+            self.boosting.pool_size(data.noisy_rows),
+            data._columns,
+            data._codes,
+            allowance,
+            self.marginals.rounds or default_rounds(data._columns, allowance),
+            [tuple(axis.column for axis in wanted.axes) for wanted in self.workload_on(data)],
+            data.rng,
+            report,
+        )
+        if budget._has("rejection"):
+            # Refitting leaves the new discriminator only what the marginals did not measure.
+            pool = refitted(self.reject_afresh(data, budget, pool), potentials)
+        return Fitted(pool.codes, pool.weights, measured=measured, networks=self.architecture(data))
+
+    def _starting_pool(self, data: PrivateData, budget: Budget) -> Pool:
+        if not budget._has("gan"):
+            return independent_pool(data._columns, self.boosting, data.rng)
+        checkpoints = self.train_gan(data, budget)
+        if not budget._has("boosting"):
+            return self.draw_pool(data, checkpoints, WORKING_ROWS)
+        return self.boost(data, budget, checkpoints, WORKING_ROWS)[0]
+
+    def prior(self, data: PrivateData, allowance: Allowance) -> Prior:
+        prior = super().prior(data, allowance)
+        return prior.wary() if data._public is None else prior
+
+    def check(self, schema: Schema) -> None:
+        """A workload's size has no limit here, as marginals that are too large are coarsened."""
+        stated = self.workload
+        if stated and (stated.kind != "marginals" or max(map(len, stated.sets or ())) > 3):
+            problem = "boosted-gan takes a workload of marginals of up to 3 columns."
+            raise OptionError("config", problem)
+        self.check_gan(schema)
+
+    def adapted_fractions(
+        self, fractions: Mapping[str, float], noisy_rows: int, columns: int, rho: float
+    ) -> Mapping[str, float]:
+        """Where rows are scarce, the marginal rounds hand budget to the columns and to the GAN."""
+        scarcity = float(np.interp(signal(noisy_rows, rho) / columns, (SCARCE, PLENTY), (1, 0)))
+        width = float(np.interp(columns, WIDE, (0, 1)))
+        to_columns = scarcity * TO_COLUMNS
+        to_gan = scarcity * TO_GAN * width * bool(fractions["gan"])
+        scale = min(1.0, MOST_HANDED_OVER * fractions["marginals"] / (TO_COLUMNS + TO_GAN))
+        return {
+            **fractions,
+            "columns": fractions["columns"] + scale * to_columns,
+            "gan": fractions["gan"] + scale * to_gan,
+            "marginals": fractions["marginals"] - scale * (to_columns + to_gan),
+        }

@@ -1,0 +1,174 @@
+"""DP-GAN and PATE-GAN, with or without Post-GAN Boosting and rejection sampling."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from dpgen.common.errors import OptionError
+from dpgen.common.types import Floats
+from dpgen.estimation.pool import Pool
+from dpgen.gan.boosting import generated_pool, post_gan_boosting
+from dpgen.gan.checkpoints import Checkpoint
+from dpgen.gan.config import GanConfig
+from dpgen.gan.networks import (
+    FINE_TUNING,
+    Architecture,
+    Prior,
+    fit_to_public_rows,
+    new_pair,
+    torch_rng,
+)
+from dpgen.gan.rejection import reject, train_against
+from dpgen.marginals.one_hot import realness
+from dpgen.privacy.ledger import Allowance
+from dpgen.synthesizers.interface import Budget, PrivateData
+from dpgen.synthesizers.method import Fitted, Method
+from dpgen.synthesizers.options import BoostingConfig
+from dpgen.tables.schema import Category, Schema
+
+LATENT_SIZE = 32
+REJECTION_STEPS = 50
+
+
+class GanMethod(Method):
+    """The steps that the GAN methods are made of. Each spends its own stage's budget."""
+
+    fractions = {"count": 0.01, "columns": 0.19, "gan": 0.8}
+    public_rows = "optional"
+    trains_gan = True
+
+    gan: GanConfig = GanConfig()
+    boosting: BoostingConfig = BoostingConfig()
+
+    @property
+    def uses_dp_sgd(self) -> bool:
+        return self.gan.training == "dp-sgd"
+
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        self.check_gan(schema)
+
+    def check_gan(self, schema: Schema) -> None:
+        if not self.gan.conditional:
+            return
+        if not isinstance(schema.columns.get(schema.target or ""), Category):
+            problem = "needs a schema whose 'target' is a category."
+            raise OptionError("config", f"gan.conditional {problem}")
+        if self.gan.further_layers:
+            raise OptionError("config", "gan.conditional does not go with gan.further_layers.")
+        if self.gan.training == "pate":
+            raise OptionError("config", "gan.conditional is for DP-SGD, and not for PATE.")
+
+    def architecture(self, data: PrivateData) -> Architecture:
+        gan, coding = self.gan, data._columns.coding
+        bins = [len(coding.bins[n].starts) - 1 if n in coding.bins else 0 for n in data.names]
+        return Architecture(
+            data.sizes,
+            LATENT_SIZE,
+            gan.generator_width,
+            gan.discriminator_width,
+            data.names.index(str(coding.schema.target)) if gan.conditional else None,
+            tuple(count if count > 2 else 0 for count in bins),  # two bins have no order to learn
+            gan.further_layers,
+        )
+
+    def prior(self, data: PrivateData, allowance: Allowance) -> Prior:
+        if data._public is not None:  # public rows are evidence that the budget does not count
+            return Prior()
+        return Prior.given(data.noisy_rows, len(data.sizes), allowance)
+
+    def train_gan(self, data: PrivateData, budget: Budget) -> list[Checkpoint]:
+        from dpgen.gan.training import checkpoints_of, planned_gan  # Lightning is slow to load
+
+        allowance, report = budget._stage("gan")
+        prior = self.prior(data, allowance)
+        pair = new_pair(self.architecture(data), data.proportions, data.rng, prior)
+        rng = torch_rng(data.rng, data._device)
+        gan = planned_gan(self.gan, pair, data._codes, data.noisy_rows, allowance, rng)
+        gan.link_decay = prior.decay
+        if data._public is not None:
+            fit_to_public_rows(gan.generator, data._public, data.rng)
+            gan.generator_rate *= FINE_TUNING
+        return checkpoints_of(gan, self.gan.checkpoints, data._device, data._save, report)
+
+    def draw_pool(
+        self, data: PrivateData, checkpoints: Sequence[Checkpoint], most_rows: int | None = None
+    ) -> Pool:
+        """An equal number of rows from each checkpoint's generator."""
+        generators = [checkpoint.generator for checkpoint in checkpoints]
+        rows = self.boosting.pool_size(data.noisy_rows)
+        return generated_pool(generators, data.sizes, min(rows, most_rows or rows), data.rng)
+
+    def boost(
+        self,
+        data: PrivateData,
+        budget: Budget,
+        checkpoints: Sequence[Checkpoint],
+        most_rows: int | None = None,
+    ) -> tuple[Pool, Floats]:
+        """The boosted pool, and the average chosen discriminator's output on its rows."""
+        allowance, report = budget._stage("boosting")
+        return post_gan_boosting(
+            self.draw_pool(data, checkpoints, most_rows),
+            [checkpoint.discriminator for checkpoint in checkpoints],
+            data._codes,
+            data.noisy_rows,
+            allowance,
+            self.boosting.rounds,
+            self.boosting.learning_rate,
+            report,
+        )
+
+    def reject_afresh(self, data: PrivateData, budget: Budget, pool: Pool) -> Pool:
+        """Rejection sampling by a new discriminator, for a pool that the GAN's never met."""
+        allowance, report = budget._stage("rejection")
+        private, rng = data._codes, data.rng
+        plan = private.plan_steps(allowance, REJECTION_STEPS, self.gan.batch_size, data.noisy_rows)
+        prior = self.prior(data, allowance)
+        _, critic = new_pair(self.architecture(data), data.proportions, rng, prior)
+        train_against(pool, critic.to(data._device), private, plan, prior, rng, report)
+        return reject(pool, realness([critic], pool.codes, pool.sizes)[0])
+
+    def fitted(self, data: PrivateData, pool: Pool) -> Fitted:
+        return Fitted(pool.codes, pool.weights, networks=self.architecture(data))
+
+
+class DpGan(GanMethod):
+    """Rows from the last generator of a GAN whose discriminator is trained by DP-SGD."""
+
+    def fit(self, data: PrivateData, budget: Budget) -> Fitted:
+        return self.fitted(data, self.draw_pool(data, self.train_gan(data, budget)[-1:]))
+
+
+class PateGan(DpGan):
+    """As DP-GAN, but the discriminator learns from the noisy votes of teachers."""
+
+    effort = 3.0
+
+    @property
+    def uses_dp_sgd(self) -> bool:
+        return False
+
+    def settled(self, schema: Schema, seed: int) -> Self:
+        gan = self.gan.model_copy(update={"training": "pate"})
+        return super().settled(schema, seed).model_copy(update={"gan": gan})
+
+
+class DpGanWithRejection(GanMethod):
+    def fit(self, data: PrivateData, budget: Budget) -> Fitted:
+        last = self.train_gan(data, budget)[-1]
+        pool = self.draw_pool(data, [last])
+        outputs = realness([last.discriminator], pool.codes, pool.sizes)[0]
+        return self.fitted(data, reject(pool, outputs))
+
+
+class PostGanBoosting(GanMethod):
+    fractions = {"count": 0.01, "columns": 0.19, "gan": 0.7, "boosting": 0.1}
+
+    def fit(self, data: PrivateData, budget: Budget) -> Fitted:
+        pool, _ = self.boost(data, budget, self.train_gan(data, budget))
+        return self.fitted(data, pool)
+
+
+class PostGanBoostingWithRejection(PostGanBoosting):
+    def fit(self, data: PrivateData, budget: Budget) -> Fitted:
+        return self.fitted(data, reject(*self.boost(data, budget, self.train_gan(data, budget))))

@@ -1,0 +1,29 @@
+"""The sections of a config that several methods share. They can be read without PyTorch."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from dpgen.common.settings import Settings
+
+POOL_ROWS = (100_000, 500_000)
+
+
+class BoostingConfig(Settings):
+    pool_rows: Annotated[int, Field(ge=1_000, le=5_000_000)] | None = None
+    rounds: Annotated[int, Field(ge=1, le=100_000)] = 100
+    learning_rate: Annotated[float, Field(gt=0, le=10)] = 0.04
+
+    def pool_size(self, noisy_rows: int) -> int:
+        """The number of weighted rows that a method keeps."""
+        return self.pool_rows or min(max(4 * noisy_rows, POOL_ROWS[0]), POOL_ROWS[1])
+
+
+class MarginalsConfig(Settings):
+    rounds: Annotated[int, Field(ge=1, le=1_000)] | None = None
+
+
+class QueriesConfig(Settings):
+    rounds: Annotated[int, Field(ge=2, le=10_000)] | None = None
+    draws: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    solver_seconds: Annotated[float, Field(gt=0, le=3_600)] = 1.0
