@@ -82,9 +82,10 @@ def _density(histograms: Sequence[Histogram], config: BinsConfig) -> tuple[Ints,
     # Many faint cells add up to too much, as no mass is negative. Their parent's count is clear.
     for coarse, fine in zip(histograms[-2::-1], histograms[:0:-1], strict=True):
         firsts = cells.searchsorted(coarse.edges)
-        wanted, fitted = (np.add.reduceat(each, firsts[:-1]) for each in (rest, smooth))
+        faint = np.minimum(smooth, config.clear_sds * np.sqrt(variances))
+        surplus, room = (np.add.reduceat(each, firsts[:-1]) for each in (smooth - rest, faint))
         was_split = np.diff(fine.edges.searchsorted(coarse.edges)) > 1
-        smooth *= np.where(was_split, (wanted / fitted).clip(0.01), 1).repeat(np.diff(firsts))
+        smooth -= faint * (was_split * (surplus / room).clip(max=0.99)).repeat(np.diff(firsts))
 
     # Values are drawn evenly within a piece, which in a whole cell would bias a falling density.
     edges = split(cells, widths.clip(max=np.clip(config.most_cells // len(widths), 2, 8)))
@@ -108,7 +109,10 @@ def _smoothed(widths: Ints, counts: Floats, variances: Floats, config: BinsConfi
         return np.maximum(counts, 0.1 * sds)
 
     def fit(log_density: Floats) -> tuple[Floats, Floats, float]:
-        mass, bends = widths * np.exp(log_density), np.diff(log_density, 2) / config.bend_scale
+        mass, bends = (
+            np.exp(log_density) * widths.astype(float),
+            np.diff(log_density, 2) / config.bend_scale,
+        )
         penalty = np.square(config.bend_stiffness * np.arcsinh(bends)).sum()
         return mass, bends, np.square((mass - counts) / sds).sum() + penalty
 

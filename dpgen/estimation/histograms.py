@@ -22,7 +22,7 @@ class BinsConfig:
         coarsest_signal: Above this many rows an sd, the first grid becomes up to twice as fine.
         zoom_fraction: The fraction of the remaining budget that a level takes, unless it is last.
         most_levels: The most histograms of one column.
-        cell_sds: Cells are cut into pieces that are expected to hold this many sds.
+        cell_sds: Cells are cut into pieces that are expected to hold at most this many sds.
         clear_sds: A cell must hold this many sds to be cut at all.
         zoom_factor: A cell that may hide a spike gets this many times as many pieces.
         most_pieces: The most pieces that one level cuts a cell into.
@@ -52,8 +52,8 @@ class BinsConfig:
     bend_scale: float = 0.2
     bend_stiffness: float = 0.7
     tail_sds: float = 30.0
-    tail_shape: float = 0.4
-    near_bound: float = 2.0
+    tail_shape: float = 0.35
+    near_bound: float = 1.4
     value_weight: float = 0.1
     least_bin_sds: float = 2.0
 

@@ -15,12 +15,13 @@ from dpgen.estimation.histograms import BinsConfig
 
 # A tail holds at most this proportion of the rows, and its origin has at most that beyond it.
 MOST_IN_TAIL, MOST_BEYOND_ORIGIN = 0.6, 0.95
-# The grid of the posterior: Weibull shapes from nearly Pareto to a cliff, and log hazard ratios.
+# The grid of the posterior: Weibull shapes from heavier than lognormal to a cliff, and log hazard ratios.
 SHAPES, LOG_HAZARDS = (
     each.reshape(-1, 1)
-    for each in np.meshgrid(np.geomspace(0.1, 40, 32), np.linspace(-1.5, 1.5, 31))
+    for each in np.meshgrid(np.geomspace(0.2, 40, 32), np.linspace(-1.5, 1.5, 31))
 )
 LOG_SHAPE_SD, LOG_HAZARD_SD = 1.0, 0.5
+PAST_BOUND_PENALTY = 6.0  # on the log prior, for a tail that lies wholly past the bound
 FARTHEST = 1e7  # in distances, so that no shape overflows
 
 
@@ -109,8 +110,10 @@ def _upper_tail(cells: Cells, inside: Floats, sd: float, config: BinsConfig) -> 
         mass = _weibull(Cells(distances, firsts, counts, precisions), hazard, config)
         fitted = np.add.reduceat(mass, firsts[:-1])
         scores = _runs((counts - fitted) * np.sqrt(precisions))[2]
-        if first == last or np.abs(scores).max() < -ndtri(config.false_alarms / len(scores)):
+        if np.abs(scores).max() < -ndtri(config.false_alarms / len(scores)):
             break
+        if first == last:
+            return inside[cells.firsts[last] :]  # no tail fits, so the rows end with the support
         # The counts reject this tail, as a second cluster would. Try again with half the rows.
         first = min(max(int(np.argmax(beyond <= half)), first + 1), last)
 
@@ -127,7 +130,7 @@ def _weibull(tail: Cells, hazard: float, config: BinsConfig) -> Floats:
     beyond are more likely none than one.
     """
 
-    def survival(distances: Floats, models: slice | Ints) -> Floats:
+    def survival(distances: Ints | Floats, models: slice | Ints) -> Floats:
         powers = distances.clip(max=FARTHEST) ** SHAPES[models]
         hazards = hazard * np.exp(LOG_HAZARDS[models]) * (powers - powers[:, :1])
         alive = np.exp(-hazards.clip(max=100))
@@ -140,6 +143,11 @@ def _weibull(tail: Cells, hazard: float, config: BinsConfig) -> Floats:
         LOG_HAZARDS / LOG_HAZARD_SD
     ) ** 2
     log_posterior = (rows**2 * information - prior[:, 0]) / 2
+    # Bounds are chosen to hold the rows, so a model that puts many past them is unlikely.
+    ends = tail.edges[[0, -1]].clip(max=FARTHEST) ** SHAPES
+    log_posterior -= (
+        PAST_BOUND_PENALTY * np.exp(-hazard * np.exp(LOG_HAZARDS) * np.diff(ends))[:, 0]
+    )
     weights = np.exp(log_posterior - log_posterior.max())
     likely = np.flatnonzero(weights > 0.01)
     beyond, weights = (

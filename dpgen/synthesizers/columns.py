@@ -8,6 +8,7 @@ import numpy as np
 from dpgen.common.progress import Report
 from dpgen.common.types import Floats
 from dpgen.estimation.density import code_counts, fit_bins
+from dpgen.estimation.histograms import DEFAULT_BINS, BinsConfig
 from dpgen.estimation.reweighting import nearest_shares
 from dpgen.marginals.marginal import Axis, Histogram, Marginal, Measurement
 from dpgen.privacy.handle import PrivateCodes
@@ -52,6 +53,7 @@ def measure_columns(
     allowance: Allowance,
     report: Report,
     most_bins: int = MOST_BINS,
+    config: BinsConfig = DEFAULT_BINS,
 ) -> tuple[Columns, PrivateCodes]:
     columns = table.schema.columns
     # Budgets in proportion to cells^(2/3) make the total L1 error least.
@@ -64,8 +66,8 @@ def measure_columns(
     for done, (name, column) in enumerate(columns.items()):
         report(done, len(columns))
         if not isinstance(column, Category):
-            measured = measure_histograms(table, name, noisy_rows, parts[name])
-            bins[name] = fit_bins(measured, column, most_bins)
+            measured = measure_histograms(table, name, noisy_rows, parts[name], config)
+            bins[name] = fit_bins(measured, column, most_bins, config)
             binned[name] = code_counts(measured, bins[name])
             histograms += measured
 

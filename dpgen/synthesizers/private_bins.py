@@ -11,8 +11,8 @@ from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.table import PrivateTable
 from dpgen.tables.schema import Number
 
-MOST_CELLS = 128
-MOST_BINS = 20
+MOST_CELLS = 128  # the most bins that a stored network may claim for a column
+MOST_BINS = 20  # unless a method asks for more
 
 
 def measure_histograms(
@@ -35,6 +35,8 @@ def measure_histograms(
     else:
         edges = _first_grid(column, noisy_rows / sd, config)
 
+    # The best cell grows as the cube root of the signal. The cap leaves heavy values findable.
+    rows_per_cell = max(sd * min(1.6 * (noisy_rows / sd) ** (1 / 3), config.cell_sds), 1)
     histograms: list[Histogram] = []
     left = 1.0
     while True:
@@ -45,7 +47,7 @@ def measure_histograms(
             return histograms
         left -= fraction
         counts, variances = least_squares_counts(histograms)
-        pieces = _pieces(edges, counts, variances, sd, len(histograms) > 1, config)
+        pieces = _pieces(edges, counts, variances, rows_per_cell, len(histograms) > 1, config)
         # Zoom on while a fair part of the rows lies in cells that were far too wide.
         crowded = counts[(pieces > 3) & (pieces < np.diff(edges))].sum()
         last = crowded <= 0.02 * noisy_rows or len(histograms) + 1 >= config.most_levels
@@ -75,7 +77,12 @@ def _first_grid(column: Number, signal: float, config: BinsConfig) -> Ints:
 
 
 def _pieces(
-    edges: Ints, counts: Floats, variances: Floats, sd: float, zoomed: bool, config: BinsConfig
+    edges: Ints,
+    counts: Floats,
+    variances: Floats,
+    rows_per_cell: float,
+    zoomed: bool,
+    config: BinsConfig,
 ) -> Ints:
     """How many pieces to cut each cell into: by its count, and more if it may hide a spike."""
     widths = np.diff(edges)
@@ -85,10 +92,10 @@ def _pieces(
     wanted[counts < config.clear_sds * np.sqrt(variances)] = 0
     # A level takes at most half of the cells that are left, so later ones can still zoom.
     room = max(config.most_cells - len(counts), 0) / 2
-    rows_per_cell = max(config.cell_sds * sd, 1)
     while True:
         pieces = np.clip(np.rint(wanted / rows_per_cell), 1, config.most_pieces).astype(np.int64)
-        pieces = np.where(3 * pieces > 2 * widths, widths, pieces)  # nearly exact becomes exact
+        # A cell that can nearly afford its single ticks gets them.
+        pieces = np.where(3 * wanted > rows_per_cell * widths, widths, pieces)
         if (pieces - 1).sum() <= room:
             return pieces
         rows_per_cell *= 1.25

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+from dpgen.estimation.density import code_counts
+from dpgen.estimation.histograms import least_squares_counts, split
+from dpgen.marginals.marginal import Histogram
+from dpgen.tables.coding import Bins
+
+
+def test_the_tree_gives_the_weighted_least_squares_counts_and_their_variances():
+    rng = np.random.default_rng(0)
+    levels = [([0, 4, 9], 3.0), ([0, 1, 4, 9], 5.0), ([0, 1, 2, 3, 4, 6, 9], 2.0)]
+    histograms = [
+        Histogram(0, np.array(edges), rng.normal(50, 20, len(edges)), sd) for edges, sd in levels
+    ]
+    lefts = histograms[-1].edges[:-1]
+    design = np.vstack(
+        [((h.edges[:-1, None] <= lefts) & (lefts < h.edges[1:, None])) / h.sd for h in histograms]
+    )
+    observed = np.concatenate([h.counts[:-1] / h.sd for h in histograms])  # less the missing
+    counts, variances = least_squares_counts(histograms)
+    assert counts == pytest.approx(np.linalg.lstsq(design, observed)[0])
+    assert variances == pytest.approx(np.diag(np.linalg.inv(design.T @ design)))
+
+
+@pytest.mark.parametrize("left", [0, 7, -24, 10**15 - 24, -(10**15)])
+def test_a_cell_splits_into_its_single_ticks_wherever_it_lies(left):
+    assert split(np.array([left, left + 24]), np.array([24])).tolist() == list(
+        range(left, left + 25)
+    )
+
+
+def test_missing_values_come_last_and_are_weighed_by_precision():
+    edges = np.array([0, 1, 2, 3])
+    histograms = [Histogram(0, edges, np.array([1.0, 2, 3, n]), sd) for n, sd in ((10, 1), (20, 2))]
+    counts, _ = code_counts(histograms, Bins(edges, np.array([1.0, 2, 3]), np.array([0, 2, 3])))
+    assert counts == pytest.approx([3, 3, 12])
+
+
+def test_a_nearly_empty_bin_draws_by_its_own_masses():
+    bins = Bins(np.array([0, 1, 2, 10**9]), np.array([1e6, 1e-12, 1e-30]), np.array([0, 1, 3]))
+    assert bins.quantiles(np.array([1, 1]), np.array([0.1, 0.9])).tolist() == [1, 1]
