@@ -1,7 +1,9 @@
 import pytest
+import torch
 
 import dpgen
 from dpgen.cli.main import main
+from dpgen.common.device import working_device
 
 TRAIN = "train --data data.csv --schema schema.yaml --epsilon 1 --out run"
 
@@ -21,8 +23,28 @@ def test_a_config_cannot_spread_a_run(train, config):
         train(config=config)
 
 
-def test_a_launchers_copies_are_refused_before_any_spends(workdir, monkeypatch, capsys):
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    assert main(TRAIN.split()) == 2
-    assert "2 copies" in capsys.readouterr().err
+@pytest.mark.parametrize("method", ["independent", "laplace"])
+@pytest.mark.parametrize("variable", ["WORLD_SIZE", "PMI_SIZE", "PMIX_RANK"])
+def test_a_launchers_copies_are_refused_before_any_spends(
+    workdir, monkeypatch, capsys, method, variable
+):
+    monkeypatch.setenv(variable, "4")
+    assert main([*TRAIN.split(), "--method", method]) == 2
+    assert f"{variable} is 4" in capsys.readouterr().err
     assert not (workdir / "run").exists()
+
+
+def test_a_launcher_of_one_copy_is_accepted(monkeypatch):
+    monkeypatch.setenv("PMI_SIZE", "1")
+    monkeypatch.setenv("PMI_RANK", "0")
+    assert working_device("cpu") == "cpu"
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine where CUDA fails")
+def test_a_gpu_that_is_listed_and_fails_is_found_before_spending(workdir, monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    with pytest.raises(dpgen.InputError, match="lists a GPU, but it fails"):
+        dpgen.train("data.csv", "schema.yaml", epsilon=1, out="run", device="cuda")
+    assert not list(workdir.glob("run*"))
+    assert working_device("auto") == "cpu"
+    assert "uses the CPU" in caplog.text

@@ -18,12 +18,22 @@ def draft_schema(
     out: PathLike | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    multiline: bool = False,
 ) -> dict[str, Any]:
-    """Draft a schema from a private table. With `out`, write it there too, with comments.
+    """Draft a schema from a private table.
 
     The draft is not private, so `train` refuses it until its "confirmed" is set to True.
+
+    Args:
+        data: A DataFrame, or the path of a CSV or Parquet file.
+        out: A new file to which the draft is written too, with comments.
+        encoding: Of a CSV file; UTF-8 by default.
+        decimal: The decimal mark, "." or ",", where a number is ambiguous.
+        multiline: Whether quoted cells of a CSV file may span lines.
     """
-    dialect = Dialect.from_options({"encoding": encoding, "decimal": decimal})
+    dialect = Dialect.from_options(
+        {"encoding": encoding, "decimal": decimal, "multiline": multiline}
+    )
     if out is not None:
         if Path(out).exists():
             raise OptionError("out", f"{out} already exists and is never overwritten.")

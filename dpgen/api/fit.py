@@ -34,10 +34,17 @@ class Fit:
     _schema: Schema = field(repr=False)
 
     def predict(
-        self, data: TableSource, *, encoding: str | None = None, decimal: str | None = None
+        self,
+        data: TableSource,
+        *,
+        encoding: str | None = None,
+        decimal: str | None = None,
+        multiline: bool = False,
     ) -> pd.DataFrame:
         """Each row's probability of the positive outcome, with a 95% interval."""
-        dialect = Dialect.from_options({"encoding": encoding, "decimal": decimal})
+        dialect = Dialect.from_options(
+            {"encoding": encoding, "decimal": decimal, "multiline": multiline}
+        )
         return self._posterior.predictions(*_new_rows(data, self._schema, dialect))
 
 
@@ -62,6 +69,7 @@ def fit(
     out: PathLike | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    multiline: bool = False,
     progress: bool = True,
 ) -> Fit:
     """Fit a Bayesian logistic model of the schema's target to synthetic rows and your own.
@@ -75,7 +83,9 @@ def fit(
     given = {name: value for name, value in given.items() if value is not None}
     advised = None if advice is None else Advice.load(advice)
     options = FitOptions.from_options((advised.options(loss) if advised else {}) | given)
-    dialect = Dialect.from_options({"encoding": encoding, "decimal": decimal})
+    dialect = Dialect.from_options(
+        {"encoding": encoding, "decimal": decimal, "multiline": multiline}
+    )
     predictors = advised.predictors if advised and predictors is None else predictors
     release = Release(synthetic, schema, predictors)
     if advised and advised.target != release.schema.target:

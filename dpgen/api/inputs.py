@@ -43,11 +43,11 @@ def opened(
 
 
 def _declared(source: SchemaSource, run: Path | None) -> Schema:
-    """A run has paid for the bounds and categories that its keeper's schema lacks."""
+    """A run has estimated the bounds and categories that its keeper's schema lacks."""
     schema = load_schema(source)
     if schema.undeclared and run is not None:
-        paid, entries = load_schema(run / SCHEMA).entries()["columns"], schema.entries()
-        entries["columns"] |= {name: paid[name] for name in schema.undeclared if name in paid}
+        found, entries = load_schema(run / SCHEMA).entries()["columns"], schema.entries()
+        entries["columns"] |= {name: found[name] for name in schema.undeclared if name in found}
         schema = load_schema(entries)
     schema.require_declared()
     return schema
@@ -60,6 +60,7 @@ class Release:
         self, source: ReleaseSource, schema: SchemaSource | None, predictors: Predictors | None
     ) -> None:
         self._source, whole, self._run = opened(source, schema)
+        self._own: Table | None = None
         whole.outcome()
         if predictors is None:
             self.schema = without_wide_categories(whole)
@@ -85,10 +86,19 @@ class Release:
         return table.joined(fresh.take(~np.isnan(fresh.column(target))))
 
     def real_rows(self, source: TableSource | None, dialect: Dialect, role: str) -> Table:
-        """The rows with an outcome; none, if there is no source."""
+        """The rows with an outcome; none, if there is no source. Read "real" before "test"."""
         if source is None:
             return Table(self.schema, np.empty((0, len(self.schema.columns))))
-        return with_outcome(read_table(source, self.schema, dialect, role), role)
+        table = with_outcome(read_table(source, self.schema, dialect, role), role)
+        if role == "real":
+            self._own = table
+        elif self._own is not None and table.has_same_rows(self._own):
+            raise OptionError(
+                role,
+                "holds the same rows as --real, so the scores would flatter the model. Give rows "
+                "that were not fitted, or --real alone.",
+            )
+        return table
 
 
 def _with_predictors(schema: Schema, predictors: Predictors) -> Schema:

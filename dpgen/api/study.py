@@ -63,6 +63,7 @@ def study(
     cluster: str | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    multiline: bool = False,
     progress: bool = True,
 ) -> Study:
     """Repeat trajectories or releases over methods and epsilons. On real rows it is not private.
@@ -75,7 +76,9 @@ def study(
         raise OptionError("workers", "is for local processes. A cluster brings its own.")
     check_one_process()
     settings = load_study(config)
-    dialect = Dialect.from_options({"encoding": encoding, "decimal": decimal})
+    dialect = Dialect.from_options(
+        {"encoding": encoding, "decimal": decimal, "multiline": multiline}
+    )
     grid, table = _grid(settings, data, schema, dialect)
     gpus = usable_gpus(grid) if how.cluster is None else []
 

@@ -55,6 +55,7 @@ def train(
     wandb: str | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    multiline: bool = False,
     insecure_noise_seed: int | None = None,
     non_private: bool = False,
     resume: bool = False,

@@ -70,6 +70,7 @@ def trajectory(
     config: ConfigSource | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    multiline: bool = False,
     progress: bool = True,
 ) -> Trajectory:
     """Score the model on real rows as synthetic rows are added, and say how many to use.
@@ -86,7 +87,9 @@ def trajectory(
         raise OptionError("real", "a trajectory needs real rows: give --real, --test or both.")
     # A config's own `wandb` is consent to send DP values, which these are not.
     settings = load_config(config, {"wandb": "off" if wandb is None else wandb})
-    dialect = Dialect.from_options({"encoding": encoding, "decimal": decimal})
+    dialect = Dialect.from_options(
+        {"encoding": encoding, "decimal": decimal, "multiline": multiline}
+    )
     release = Release(synthetic, schema, predictors)
     own, held = release.real_rows(real, dialect, "real"), release.real_rows(test, dialect, "test")
     check_rows(own, held, options)

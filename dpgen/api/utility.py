@@ -1,5 +1,6 @@
 """The keeper's own check of a synthetic table against the real one."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from dpgen.tables.read import read_table, read_tables
 from dpgen.tables.schema import SchemaSource
 from dpgen.tables.source import Dialect
 from dpgen.tables.table import TableSource
+
+log = logging.getLogger(__name__)
 
 FILES = [
     "marginals.csv",
@@ -43,23 +46,37 @@ def utility(
     out: PathLike | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    multiline: bool = False,
     progress: bool = True,
 ) -> Utility:
-    """Compare a synthetic table, and the `independent` floor, with real rows. It is not private.
+    """Compare a synthetic table, and the independence baseline, with real rows. It is not private.
 
-    The arguments are the flags of `dpgen evaluate utility`. With `out`, the page and the sheet for
-    a blind review are written too.
+    Args:
+        synthetic: A table, a run or a run's folder.
+        schema: A path or a dict. A run brings its own.
+        data: The real rows that the release was made from.
+        test: Real rows that it was not made from, on which to score models.
+        config: Gives the workload and the baseline's budget. By default, the run's.
+        out: A folder for the results, the page and the sheet for a blind review.
+        encoding: Of the real rows' files; UTF-8 by default.
+        decimal: The decimal mark, "." or ",", where a number is ambiguous.
+        multiline: Whether quoted cells of a CSV file may span lines.
+        progress: Whether to show a progress bar.
     """
-    dialect = Dialect.from_options({"encoding": encoding, "decimal": decimal})
+    dialect = Dialect.from_options(
+        {"encoding": encoding, "decimal": decimal, "multiline": multiline}
+    )
     source, loaded, run = opened(synthetic, schema)
     settings = load_config(run.path / CONFIG if run and config is None else config, {})
     workload = (settings.workload or Workload()).listed(loaded, settings.seed or 0)
-    budget = _floors_budget(source, settings)
+    budget = _baseline_budget(source, settings)
     made = read_table(source, loaded, dialect.for_release(), "synthetic")
     given = read_tables(loaded, dialect, {"data": data, "test": test})
     folder = ResultsFolder(out, FILES, saw_real_rows=True)
 
     real = given["data"]
+    if "test" in given and real.has_same_rows(given["test"]):
+        log.warning("--test holds the same rows as --data, so its scores flatter the models.")
     tables = Tables(real, made, independent_rows(real, len(made), budget), given.get("test"))
     coding = run.mixture.coding if run and run.mixture and run.schema == loaded else None
     with progress_bar(progress) as watch:
@@ -71,7 +88,7 @@ def utility(
     return result
 
 
-def _floors_budget(source: TableSource, settings: Config) -> Config:
+def _baseline_budget(source: TableSource, settings: Config) -> Config:
     """The config's, or else that of the run whose folder holds the file."""
     if settings.epsilon is None and isinstance(source, str | os.PathLike):
         folder = enclosing_run(Path(source))

@@ -39,6 +39,7 @@ def results(parser: ArgumentParser) -> None:
 def dialect(parser: ArgumentParser) -> None:
     parser.add_argument("--encoding", metavar="NAME", help="of the real rows (default: utf-8)")
     parser.add_argument("--decimal", metavar="MARK", help=". or , where a number is ambiguous")
+    parser.add_argument("--multiline", action="store_true", help="quoted cells may span lines")
 
 
 def quiet(parser: ArgumentParser) -> None:

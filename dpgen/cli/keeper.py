@@ -85,7 +85,10 @@ def run_train(data: Any, schema: Any, dry_run: bool, **options: Any) -> None:
     if dry_run:
         print(dpgen.dry_run(data, schema, **options))
         return
+    was_finished = options["resume"] and Path(options["out"] or "", "run.json").exists()
     run = dpgen.train(data, schema, **options)
+    if was_finished:
+        return  # a note has said what was checked
     privacy = run.privacy
     claim = privacy["private"] and f"epsilon {privacy['epsilon']:g}, delta {privacy['delta']:g}"
     print(f"Wrote {run.path / 'synthetic.csv'} ({claim or 'NOT PRIVATE'}).")

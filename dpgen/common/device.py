@@ -1,5 +1,6 @@
 """Where tensors live. One run stays on one device, in one process."""
 
+import logging
 import os
 import re
 from collections.abc import Mapping
@@ -9,9 +10,21 @@ from pydantic import BeforeValidator
 
 from dpgen.common.errors import InputError, OptionError, quote
 
+log = logging.getLogger(__name__)
+
 VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
-# How torchrun, srun and mpirun tell each process how many copies of it there are.
-LAUNCHER_COUNTS = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
+# How a launcher tells each process how many copies of it there are.
+LAUNCHER_COUNTS = (
+    "WORLD_SIZE",  # torchrun, DeepSpeed and Accelerate
+    "SLURM_STEP_NUM_TASKS",  # srun
+    "OMPI_COMM_WORLD_SIZE",  # Open MPI
+    "PMI_SIZE",  # MPICH and Intel MPI
+    "MV2_COMM_WORLD_SIZE",  # MVAPICH
+    "JSM_NAMESPACE_SIZE",  # jsrun
+    "HOROVOD_SIZE",
+)
+# Some launchers give each copy only its number, from 0. The first copy then runs alone.
+LAUNCHER_RANKS = ("PMIX_RANK", "PMI_RANK", "PALS_RANKID", "ALPS_APP_PE")
 
 _ONE_DEVICE = (
     f"one run stays on one device. Set the device to auto, cpu or cuda, and pick a GPU with "
@@ -38,13 +51,15 @@ def without_device_counts(entries: Any) -> Any:
 
 def check_one_process() -> None:
     """Refuse a launcher, whose every copy of a run would spend the budget."""
-    for variable in LAUNCHER_COUNTS:
-        count = os.environ.get(variable, "").strip()
-        if count.isdecimal() and int(count) > 1:
+    for variable in (*LAUNCHER_COUNTS, *LAUNCHER_RANKS):
+        value = os.environ.get(variable, "").strip()
+        is_count = variable in LAUNCHER_COUNTS
+        if value.isdecimal() and int(value) > is_count:
             raise InputError(
-                f"{variable} is {count}, so a launcher has started {count} copies of this command. "
-                "One run stays on one device: each copy would repeat the work, and spend any "
-                "budget again. Start one process, without torchrun, mpirun or several srun tasks."
+                f"{variable} is {value}, so a launcher has started "
+                f"{value if is_count else 'several'} copies of this command. One run stays on one "
+                "device: each copy would repeat the work, and spend any budget again. Start one "
+                "process, without torchrun, mpirun or several srun tasks."
             )
 
 
@@ -57,6 +72,26 @@ def chosen_device(name: DeviceName) -> Literal["cpu", "cuda"]:
     if name == "cuda":
         raise OptionError("device", "cuda was asked for, but PyTorch finds no GPU.")
     return "cpu"
+
+
+def working_device(name: DeviceName) -> Literal["cpu", "cuda"]:
+    """As `chosen_device`, once it has computed something: a GPU can be listed and still fail."""
+    import torch
+
+    if chosen_device(name) == "cpu":
+        return "cpu"
+    try:
+        weights = torch.ones(2, 2, device="cuda", requires_grad=True)
+        with torch.enable_grad():
+            (weights @ weights).sum().backward()
+        torch.cuda.synchronize()
+    except (RuntimeError, AssertionError) as error:  # the second is from a build without CUDA
+        problem = f"PyTorch lists a GPU, but it fails with {quote(error, 200)}."
+        if name == "cuda":
+            raise OptionError("device", problem) from None
+        log.warning(f"{problem} The run uses the CPU.")
+        return "cpu"
+    return "cuda"
 
 
 def visible_gpus() -> list[str]:

@@ -1,4 +1,4 @@
-"""Stored files: they appear whole, earlier results stay, and a damaged one is named."""
+"""Stored files: writing them whole, locking them, and naming one that is damaged."""
 
 import hashlib
 import json
@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import SoftFileLock, Timeout
 from safetensors import SafetensorError
 
 from dpgen.common.errors import InputError, OptionError, quote
 
+LOCK_SECONDS = 60
 _PARSING_ERRORS = (
     OSError,
     ValueError,
@@ -28,7 +30,7 @@ _PARSING_ERRORS = (
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A scratch path that becomes `path` if the block ends without an error."""
-    scratch = path.with_name(f".{secrets.token_hex(8)}.partial")
+    scratch = path.with_name(f"{_scratch_prefix(path)}{secrets.token_hex(8)}.partial")
     try:
         yield scratch
         with scratch.open("rb+") as file:
@@ -36,6 +38,17 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.replace(path)
         _sync_folder(path.parent)
     finally:
+        scratch.unlink(missing_ok=True)
+
+
+def _scratch_prefix(path: Path) -> str:
+    """A hash, because the file's own name may be too long to extend."""
+    return f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:8]}-"
+
+
+def remove_scratch(path: Path) -> None:
+    """Remove what a killed write of `path` left. No other process may be writing it."""
+    for scratch in path.parent.glob(f"{_scratch_prefix(path)}*.partial"):
         scratch.unlink(missing_ok=True)
 
 
@@ -50,7 +63,9 @@ def _sync_folder(folder: Path) -> None:
 
 
 def write_bytes(path: Path, content: bytes, secret: bool = False) -> None:
-    """A secret file is for its owner alone."""
+    """A secret file is for its owner alone, and no copy from a killed write outlasts it."""
+    if secret:
+        remove_scratch(path)
     with atomic(path) as scratch:
         scratch.touch(0o600 if secret else 0o666)
         scratch.write_bytes(content)
@@ -59,6 +74,26 @@ def write_bytes(path: Path, content: bytes, secret: bool = False) -> None:
 def write_json(path: Path, content: object) -> None:
     text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)
     write_bytes(path, f"{text}\n".encode())
+
+
+@contextmanager
+def exclusive(path: Path, option: str) -> Iterator[None]:
+    """Hold a short lock on `path`, against other processes, accounts and machines.
+
+    The lock is a file that only one of them can create. The system's own locks may reach no
+    further than one machine on a network file system, and do not say so.
+    """
+    marker = path.with_name(f".{path.name}.in-use")
+    try:
+        lock = SoftFileLock(marker).acquire(timeout=LOCK_SECONDS)
+    except Timeout:
+        raise OptionError(
+            option, f"{path} is in use. If no other command is using it, delete {marker}."
+        ) from None
+    except OSError as error:
+        raise OptionError(option, f"cannot lock {path}: {error.strerror}.") from None
+    with lock:
+        yield
 
 
 def sha256(path: Path) -> str:
@@ -84,6 +119,13 @@ def check_unused(folder: Path) -> None:
     """Refuse an output folder that holds anything."""
     if folder.exists() and not (folder.is_dir() and next(folder.iterdir(), None) is None):
         raise OptionError("out", f"{folder} already exists and is never overwritten. Name another.")
+
+
+def check_writable(path: Path, option: str) -> None:
+    """Refuse a path in a folder that takes no files, without writing anything."""
+    nearest = next(folder for folder in path.resolve().parents if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise OptionError(option, f"cannot write to {nearest}.")
 
 
 def make_folder(folder: Path, option: str = "out") -> None:

@@ -13,8 +13,16 @@ from dpgen.common.errors import InputError, OptionError, quote
 from dpgen.common.types import Floats, Ints
 from dpgen.tables.cells import CellError
 from dpgen.tables.coding import Coding
-from dpgen.tables.conditions import Condition, all_met, column_named
-from dpgen.tables.rules import Check, any_broken, any_values, as_list, mend
+from dpgen.tables.rules import (
+    Check,
+    Condition,
+    all_met,
+    any_broken,
+    any_values,
+    as_list,
+    column_named,
+    mend,
+)
 from dpgen.tables.schema import Schema
 
 log = logging.getLogger(__name__)

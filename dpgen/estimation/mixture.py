@@ -12,7 +12,7 @@ from dpgen.estimation.balancing import balanced_part
 from dpgen.estimation.drawing import accepted_values, check_rate, possible
 from dpgen.estimation.resampling import systematic
 from dpgen.tables.coding import Coding
-from dpgen.tables.conditions import Condition
+from dpgen.tables.rules import Condition
 from dpgen.tables.table import Table
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from dpgen.release.folder import StoredRun, enclosing_run, read_run
 from dpgen.release.request import Request, settled_config
 from dpgen.release.training import run_training
 from dpgen.tables.source import Dialect
-from dpgen.tables.table import Table
+from dpgen.tables.table import Table, write_frame
 
 NOTICE = (
     "The results in this folder were computed from real rows, without noise.\n"
@@ -44,18 +44,23 @@ class ResultsFolder:
         make_folder(self._path)
 
     def write(self, *contents: pd.DataFrame | dict[str, Any] | bytes | None) -> None:
-        """Write the files, in the order of their names."""
+        """Write the files, in the order of their names. A failure leaves none, to allow a retry."""
         if self._path is None:
             return
         if self._saw_real_rows:
             write_bytes(self._path / "NOT_PRIVATE.txt", NOTICE.encode())
-        for name, content in zip(self._names, contents, strict=True):
-            if isinstance(content, pd.DataFrame):
-                write_bytes(self._path / name, content.to_csv(index=False).encode())
-            elif isinstance(content, dict):
-                write_json(self._path / name, content)
-            elif content is not None:
-                write_bytes(self._path / name, content)
+        with ExitStack() as undo:
+            for name, content in zip(self._names, contents, strict=True):
+                if content is None:
+                    continue
+                undo.callback((path := self._path / name).unlink, missing_ok=True)
+                if isinstance(content, pd.DataFrame):
+                    write_frame(path, content)
+                elif isinstance(content, dict):
+                    write_json(path, content)
+                else:
+                    write_bytes(path, content)
+            undo.pop_all()
 
 
 def check_run(
@@ -75,7 +80,7 @@ def scratch_run(
     *,
     within: Path | None = None,
 ) -> StoredRun:
-    """Its folder, made `within` another, is gone when this returns, but it can still be sampled."""
+    """Train in a temporary folder under `within`. The folder goes; the run can be sampled."""
     with tempfile.TemporaryDirectory(dir=within) as folder:
         given = private.to_frame(), private.schema, Dialect(), config, Path(folder), public
         unwatched = nullcontext(lambda progress: None)

@@ -1,10 +1,10 @@
 """A dry run: the checks of a run, and what it would take. It sees the true number of rows."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dpgen.common.errors import OptionError
+from dpgen.common.files import check_writable
 from dpgen.privacy.laplace import noise_scale
 from dpgen.release.config import Config
 from dpgen.release.domains import STAGE, warn_of_few_rows
@@ -46,9 +46,7 @@ def plan(request: Request) -> Plan:
         raise OptionError("resume", "does not go with --dry-run.")
     config, schema = settled_config(request), request.schema
     check_output(request)
-    nearest = next(folder for folder in request.out.resolve().parents if folder.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise OptionError("out", f"cannot write to {nearest}.")
+    check_writable(request.out, "out")
     table, persons = read_private(request.data, schema, request.dialect)
     kept = len(table) if persons is None else int(persons.max()) + 1
     rows = round(kept * (1 - (config.holdout or 0)))

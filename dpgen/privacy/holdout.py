@@ -13,10 +13,9 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-from filelock import FileLock
 
 from dpgen.common.errors import InputError, OptionError, quote
-from dpgen.common.files import check_version, reading, write_bytes
+from dpgen.common.files import check_version, exclusive, reading, remove_scratch, write_bytes
 from dpgen.common.types import Floats
 from dpgen.privacy.curator import Curator
 from dpgen.privacy.ledger import Allowance, Ledger
@@ -27,9 +26,9 @@ from dpgen.tables.table import Table
 
 FORMAT_VERSION = 1
 STAGE = "scoring"
-SHARE_TOLERANCE = 2e-7  # within the ledger's rounding margin, so that three thirds fit
-# A request's budget: the choice, the count, each of the two means, and the gains' squares.
-CHOICE_SHARE, COUNT_SHARE, MEAN_SHARE, SQUARES_SHARE = 0.4, 0.05, 0.25, 0.05
+FRACTION_TOLERANCE = 2e-7  # within the ledger's rounding margin, so that three thirds fit
+# Of a request's budget: the choice, the count, each of the two means, and the gains' squares.
+CHOICE_FRACTION, COUNT_FRACTION, MEAN_FRACTION, SQUARES_FRACTION = 0.4, 0.05, 0.25, 0.05
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,8 @@ def open_holdout(path: Path, name: str) -> Iterator["Holdout"]:
     if not path.is_file():
         raise OptionError("holdout_file", f"{path} is not a file. `train --holdout` makes one.")
     path = path.resolve()
-    with FileLock(path.with_name(f".{path.name}.lock")):
+    with exclusive(path, "holdout_file"):
+        remove_scratch(path)
         holdout = Holdout(path)
         if holdout.name != name:
             raise OptionError("holdout_file", f"{path} holds the rows of another run.")
@@ -86,7 +86,7 @@ class Holdout:
         return max(0.0, round(1 - self.ledger.spent / self.ledger.rho, 7))
 
     def require(self, share: float) -> None:
-        if share > self.share_left + SHARE_TOLERANCE:
+        if share > self.share_left + FRACTION_TOLERANCE:
             raise OptionError(
                 "share",
                 f"{share:g} is more than the {self.share_left:.4g} left of these rows' budget.",
@@ -94,7 +94,7 @@ class Holdout:
 
     def noise_sd(self, share: float) -> float:
         """Of a request's noisy sum of scores in [0, 1]. It looks at no row."""
-        return Gaussian.costing(self.ledger.rho * share * MEAN_SHARE).noise_multiplier
+        return Gaussian.costing(self.ledger.rho * share * MEAN_FRACTION).noise_multiplier
 
     def score(self, candidates: Predictives, share: float, clip: float) -> Answer:
         """Choose a candidate with a low log score, clipped to [0, clip], and measure it."""
@@ -112,15 +112,15 @@ class Holdout:
             return np.nan_to_num(clipped, nan=1)
 
         totals = np.array([scores(at).sum() for at in range(len(candidates.descriptions))])
-        chosen = self._curator.choose(-totals, 1.0, allowance.part(CHOICE_SHARE))
+        chosen = self._curator.choose(-totals, 1.0, allowance.part(CHOICE_FRACTION))
         known = ~np.isnan(self._table.column(candidates.schema.outcome()[0]))
         (count,), count_sd = self._curator.counts(
-            known.sum(keepdims=True), allowance.part(COUNT_SHARE)
+            known.sum(keepdims=True), allowance.part(COUNT_FRACTION)
         )
         gains = scores(0) - scores(chosen)
-        total, sd = self._curator.total(scores(chosen), allowance.part(MEAN_SHARE))
-        gained, _ = self._curator.total(gains, allowance.part(MEAN_SHARE))
-        squares, _ = self._curator.total(gains**2, allowance.part(SQUARES_SHARE))
+        total, sd = self._curator.total(scores(chosen), allowance.part(MEAN_FRACTION))
+        gained, _ = self._curator.total(gains, allowance.part(MEAN_FRACTION))
+        squares, _ = self._curator.total(gains**2, allowance.part(SQUARES_FRACTION))
 
         # No answer leaves until its cost is on disk.
         save_holdout(self._path, self.name, self._table, self.ledger, self.private)

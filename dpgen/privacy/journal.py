@@ -1,4 +1,4 @@
-"""The journal: spending is on disk before noise is drawn, and no answer is paid for twice.
+"""The journal: spending is on disk before noise is drawn, and no answer is charged twice.
 
 It keeps the noised answers, never the noise or its key. A resumed run is given them again, which
 is post-processing, and all its new answers get new noise and a new charge. So the claim does not
@@ -23,8 +23,8 @@ from dpgen.privacy.mechanisms import M, ThresholdedGaussian
 
 log = logging.getLogger(__name__)
 
-# One write to disk covers this part of what is left, so a kill costs that much and no more.
-RESERVED_PART = 0.04
+# One write to disk covers this fraction of what is left, so a kill costs that much and no more.
+RESERVED_FRACTION = 0.04
 BLOCK_VALUES = 2**22
 MOST_VALUES = 2**28
 LEAST_LEFT = 1e-9
@@ -49,13 +49,14 @@ class Journal:
                 f"the run has spent all of epsilon {ledger.epsilon:g}, and cannot end."
             )
         self._folder, self._ledger, self._record = folder, ledger, record
-        self._check_paid_for()
+        self._check_charged()
+        self.has_drawn = False  # whether this process has drawn any noise
         self._blocks = 0
         self._earlier: Iterator[tuple[dict[str, Any], Any]] | None = self._stored()
         self._unsaved: list[tuple[dict[str, Any], Any]] = []
         self._unsaved_values = self._saved_values = 0
         self._planned = ledger.rho  # what the method still means to spend
-        self._thrift = 1.0
+        self._cost_factor = 1.0  # the fraction of its planned cost that a new step gets
         self._cheaper: dict[Any, Any] = {}
 
     def answer(self, question: Question[M], draw: Callable[[M], Any]) -> tuple[Any, M]:
@@ -66,18 +67,19 @@ class Journal:
             return earlier
 
         if planned not in self._cheaper:
-            whole = self._thrift >= 1
+            whole = self._cost_factor >= 1
             self._cheaper[planned] = (
-                planned if whole else planned.cheaper(self._thrift, ledger.order)
+                planned if whole else planned.cheaper(self._cost_factor, ledger.order)
             )
         mechanism = self._cheaper[planned]
         ledger.charge(question.stage, mechanism, question.times)
-        # A reserve covers no δ.
+        # The reserve on disk covers ρ but no δ, so a threshold is always written first.
         uncovered = ledger.spent > ledger.reserved_to or isinstance(mechanism, ThresholdedGaussian)
         if uncovered:
-            ledger.reserved_to = ledger.spent + RESERVED_PART * ledger.left
+            ledger.reserved_to = ledger.spent + RESERVED_FRACTION * ledger.left
             self._record()
 
+        self.has_drawn = True
         values = draw(mechanism)
         # A copy, as the caller may change the values before they are saved.
         kept = values.clone() if isinstance(values, torch.Tensor) else np.array(values)
@@ -98,8 +100,8 @@ class Journal:
             self._saved_values += self._unsaved_values
         self._unsaved, self._unsaved_values = [], 0
 
-    def _check_paid_for(self) -> None:
-        """With an older statement, such as a backup's, the newer answers would come free."""
+    def _check_charged(self) -> None:
+        """Refuse a privacy.json older than the answers, such as a backup's: they would be free."""
         for path in self._folder.glob("answers-*"):
             with reading(path), safetensors.safe_open(path, "numpy") as file:
                 spent = float(file.metadata()["spent"])
@@ -139,9 +141,9 @@ class Journal:
         """Shrink every later step alike, so that they fit what the lost answers left."""
         left = self._ledger.left
         if left < self._planned:
-            self._thrift = (1 - 1e-6) * left / self._planned
+            self._cost_factor = (1 - 1e-6) * left / self._planned
             lost = (self._planned - left) / self._ledger.rho
             log.warning(
                 f"The stop cost {lost:.1%} of the budget, so the rest of the run has "
-                f"{self._thrift**-0.5:.3g} times the noise."
+                f"{self._cost_factor**-0.5:.3g} times the noise."
             )

@@ -1,4 +1,4 @@
-"""The `laplace` method: every row, with noise on each number. It is the exception to the rules.
+"""The `laplace` method: every row, with noise on each number. It has no curator and no handle.
 
 Its guarantee is pure ε for *replacing* a row, so the number of rows is public, and it spends the
 whole budget in its one step.

@@ -18,11 +18,10 @@ from dpgen.privacy.holdout import save_holdout
 from dpgen.privacy.ledger import Allowance, Ledger
 from dpgen.tables.coding import Coding, locate
 from dpgen.tables.columns import MAX_CATEGORY_LENGTH
-from dpgen.tables.conforming import under
 from dpgen.tables.read import read_private
 from dpgen.tables.schema import Number, Schema
 from dpgen.tables.source import Dialect
-from dpgen.tables.table import Table, TableSource
+from dpgen.tables.table import Table, TableSource, under
 
 log = logging.getLogger(__name__)
 

@@ -35,9 +35,9 @@ from dpgen.release import measurements as measurements_module
 from dpgen.release.config import Config
 from dpgen.synthesizers.private_bins import MOST_CELLS
 from dpgen.tables.coding import Bins, Coding
-from dpgen.tables.conditions import Condition
+from dpgen.tables.rules import Condition
 from dpgen.tables.schema import Number, Schema, load_schema
-from dpgen.tables.table import Table
+from dpgen.tables.table import Table, write_frame
 from dpgen.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -145,7 +145,7 @@ class RunWriter:
         write_bytes(self._file(name), safetensors.numpy.save(by_row))
 
     def write_table(self, name: str, table: pd.DataFrame) -> None:
-        write_bytes(self._file(name), table.to_csv(index=False).encode())
+        write_frame(self._file(name), table)
 
     def write_synthetic(self, table: Table) -> None:
         table.write_csv(self._file(SYNTHETIC))

@@ -21,9 +21,10 @@ STATE = "state.json"
 
 @dataclass
 class State:
-    name: str = field(default_factory=lambda: secrets.token_hex(8))
+    name: str = field(default_factory=lambda: secrets.token_hex(8))  # in a ledger and a holdout
     split_key: int = field(default_factory=lambda: secrets.randbits(256))
-    inputs: dict[str, Any] = field(default_factory=dict)
+    inputs: dict[str, Any] = field(default_factory=dict)  # what must be the same on resuming
+    has_ledger: bool = False
 
     def check_same(self, inputs: Mapping[str, Any]) -> None:
         for name, value in json.loads(json.dumps(inputs)).items():
@@ -34,6 +35,8 @@ class State:
 
 
 class Recovery:
+    """The folder RUN.resume, which holds the state, the journal and the lock."""
+
     def __init__(self, run: Path) -> None:
         self._run, self.path = run, Path(f"{run.resolve()}.resume")
         self._held = False

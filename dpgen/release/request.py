@@ -4,9 +4,9 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
-from dpgen.common.device import chosen_device
+from dpgen.common.device import check_one_process, working_device
 from dpgen.common.errors import InputError, OptionError
-from dpgen.common.files import check_unused
+from dpgen.common.files import check_unused, check_writable
 from dpgen.estimation.drawing import check_rules
 from dpgen.privacy.ledger import Ledger
 from dpgen.privacy.table_ledger import TableLedger
@@ -22,7 +22,7 @@ from dpgen.tables.table import Table, TableSource
 
 @dataclass(frozen=True, repr=False)
 class Request:
-    """What switches privacy off is no part of the config, so no stored or shared file can."""
+    """The switches that turn privacy off are not in the config, so no file can set them."""
 
     data: TableSource
     schema: Schema
@@ -38,7 +38,8 @@ class Request:
 
 
 def settled_config(request: Request) -> Config:
-    """The config with its seed, device, workload and every stage's share settled."""
+    """The config with its seed, device, workload and each stage's fraction of the budget."""
+    check_one_process()
     config = request.config
     if config.epsilon is None and not request.non_private:
         raise OptionError("epsilon", "is required.")
@@ -63,7 +64,7 @@ def settled_config(request: Request) -> Config:
     config = config.settled_by(method).model_copy(
         update={
             "seed": seed,
-            "device": chosen_device(config.device),
+            "device": working_device(config.device),
             "budget": BudgetConfig(**shares),
             "adapt_budget": adapt and method.adapts_budget,
         }
@@ -110,7 +111,7 @@ def _refuse_changed(config: Config, options: list[str], cause: str) -> None:
 
 
 def check_output(request: Request) -> None:
-    """For a new run. What it keeps beside its folder is private."""
+    """Check where a new run would write: its folder, the private files beside it, the ledger."""
     out, holdout = request.out, holdout_path(request.out)
     if (recovery := Recovery(out)).exists:
         raise OptionError(
@@ -127,5 +128,6 @@ def check_output(request: Request) -> None:
         path = request.ledger.ledger.resolve()
         if path.is_relative_to(out.resolve()) or path.is_relative_to(recovery.path):
             raise OptionError("ledger", "must lie outside the run's folders, as it outlasts them.")
+        check_writable(path, "ledger")
         budget = request.config.epsilon or 0, request.config.delta
         request.ledger.with_run("", out, *budget, request.schema.unit)

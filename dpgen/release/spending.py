@@ -17,8 +17,7 @@ from dpgen.release.folder import RunWriter
 from dpgen.synthesizers.columns import measure_columns
 from dpgen.synthesizers.interface import Budget, PrivateData, RunBudget
 from dpgen.synthesizers.method import FIT, Fitted
-from dpgen.tables.conforming import under
-from dpgen.tables.table import Table
+from dpgen.tables.table import Table, under
 
 log = logging.getLogger(__name__)
 
@@ -62,10 +61,11 @@ def spend(
 
 
 def warn_of_weak_settings(rows: int, columns: int, ledger: Ledger) -> None:
-    if ledger.delta * rows > 0.1:
+    # The default passes at any size: the claim also holds at each smaller δ, for a little more ε.
+    if ledger.delta > (usual := max(0.1 / rows, Config().delta)):
         log.warning(
             f"delta {ledger.delta:g} is large for about {rows:,} rows. A usual choice is "
-            f"under {0.1 / rows:.1e}; set it with --delta."
+            f"at most {usual:.1e}; set it with --delta."
         )
     if signal(rows, ledger.rho / columns) < SWAMPED_SIGNAL:
         log.warning(

@@ -2,13 +2,14 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Protocol
 
 from dpgen.common.errors import InputError, OptionError
-from dpgen.common.files import reading
+from dpgen.common.files import reading, remove_scratch
 from dpgen.common.progress import Progress, Watcher
 from dpgen.privacy.curator import Curator, NoiselessCurator
 from dpgen.privacy.journal import Journal
@@ -17,7 +18,7 @@ from dpgen.privacy.ledger import Ledger
 from dpgen.privacy.table import PrivateTable
 from dpgen.release.config import Config, load_config
 from dpgen.release.domains import DeadEndError
-from dpgen.release.folder import CONFIG, MANIFEST, PRIVACY, Page, RunWriter, holdout_path
+from dpgen.release.folder import CONFIG, MANIFEST, PRIVACY, SCHEMA, Page, RunWriter, holdout_path
 from dpgen.release.recovery import Recovery, State
 from dpgen.release.request import Request, check_output, new_ledger, settled_config
 from dpgen.release.spending import spend
@@ -43,7 +44,7 @@ def run_training(request: Request, watching: Watching, page: Page | None = None)
     if config.synthesizer().perturbs_rows:
         _release_rows(request, watching, page)
         return
-    state = State()
+    state = State(has_ledger=request.ledger is not None)
     if request.non_private:
         curator: Curator = NoiselessCurator(seed)
     else:
@@ -55,8 +56,6 @@ def run_training(request: Request, watching: Watching, page: Page | None = None)
     state.inputs = _inputs(request, config, table)
     with recovery.locked():
         check_output(request)  # another run may have come and gone during the reading
-        _book(request, state)
-        recovery.write(state)
         _train(request, config, table, curator, state, recovery, watching, page)
 
 
@@ -68,7 +67,10 @@ def _resume(request: Request, recovery: Recovery, watching: Watching, page: Page
             began = _entries(load_config(request.out / CONFIG, {}))
             State(inputs=began).check_same(_entries(_config_as_begun(request, began)))
             recovery.remove()
-            log.warning(f"{request.out} was finished already, so nothing more was spent.")
+            log.warning(
+                f"{request.out} was finished already, so nothing was spent or written. Its options "
+                "match this command's. The table was not read, and the schema was not compared."
+            )
             return
         state = recovery.read()
         config, claim = _config_as_begun(request, state.inputs), recovery.claim()
@@ -81,7 +83,8 @@ def _resume(request: Request, recovery: Recovery, watching: Watching, page: Page
         curator = Curator(ledger, request.insecure_noise_seed, state.split_key)
         table = PrivateTable.read(request.data, request.schema, request.dialect, curator)
         state.check_same(_inputs(request, config, table))
-        _book(request, state)
+        if state.has_ledger and not request.ledger and not ledger.spent:
+            raise OptionError("ledger", "is required: the run may have stopped before its booking.")
         _train(request, config, table, curator, state, recovery, watching, page)
 
 
@@ -92,7 +95,8 @@ def _config_as_begun(request: Request, began: dict[str, Any]) -> Config:
 
 
 def _entries(config: Config) -> dict[str, Any]:
-    return config.model_dump(mode="json")
+    """What must not change when a run resumes. The device may change."""
+    return config.model_dump(mode="json", exclude={"device"})
 
 
 def _inputs(request: Request, config: Config, table: PrivateTable) -> dict[str, Any]:
@@ -104,12 +108,6 @@ def _inputs(request: Request, config: Config, table: PrivateTable) -> dict[str, 
         "the public table": public,
         "the table": table.fingerprint(),
     }
-
-
-def _book(request: Request, state: State) -> None:
-    if request.ledger:
-        budget = request.config.epsilon or 0, request.config.delta
-        request.ledger.book(state.name, request.out, *budget, request.schema.unit)
 
 
 def _train(
@@ -125,19 +123,68 @@ def _train(
     def record() -> None:
         folder.write_privacy(curator.statement())
 
-    if recovery:
-        curator.journal = Journal(recovery.path, curator.ledger, record)
-    folder = _open_folder(request, config, curator.statement())
-    if config.holdout:
-        folder.holdout = state.name
-        table.hold_out(config.holdout, holdout_path(request.out), state.name)
-    with watching(config) as watch:
-        budget = RunBudget(curator.ledger, config.budget.model_dump(exclude_none=True), watch)
-        with _on_record(curator, folder, recovery):
-            made = spend(table, request.public, config, budget, folder)
-        folder.finish(*made, page)
+    with _undone_if_unspent(curator) as undo:
         if recovery:
-            recovery.remove()
+            curator.journal = Journal(recovery.path, curator.ledger, record)
+            if not request.resume:
+                undo.append(recovery.remove)
+                recovery.write(state)
+        had_folder = request.out.exists()
+        folder = _open_folder(request, config, curator.statement())
+        if not request.resume:
+            undo.append(lambda: _discard(request.out, had_folder))
+        _book(request, state, undo)
+        remove_scratch(held := holdout_path(request.out))
+        if config.holdout:
+            if not request.resume:
+                undo.append(lambda: held.unlink(missing_ok=True))
+            folder.holdout = state.name
+            table.hold_out(config.holdout, held, state.name)
+        with watching(config) as watch:
+            budget = RunBudget(curator.ledger, config.budget.model_dump(exclude_none=True), watch)
+            with _on_record(curator, folder, recovery):
+                made = spend(table, request.public, config, budget, folder)
+            folder.finish(*made, page)
+            if recovery:
+                recovery.remove()
+
+
+@contextmanager
+def _undone_if_unspent(curator: Curator) -> Iterator[list[Callable[[], None]]]:
+    """A list of steps, taken last to first if the run stops before it has drawn any noise.
+
+    A new run then leaves no booking and no file, so that its command can simply be repeated.
+    """
+    steps: list[Callable[[], None]] = []
+    try:
+        yield steps
+    except BaseException:
+        if curator.journal and not curator.journal.has_drawn:
+            try:
+                for step in reversed(steps):
+                    step()
+            except (InputError, OSError) as error:
+                log.warning(f"Any booking stays, and --resume will use it: {error}")
+        raise
+
+
+def _book(request: Request, state: State, undo: list[Callable[[], None]]) -> None:
+    if (ledger := request.ledger) is None:
+        return
+    # An earlier booking of this run may cover spending, and is never released.
+    if not ledger.lists(state.name, request.out):
+        undo.append(lambda: ledger.release(state.name, request.out))
+    budget = request.config.epsilon or 0, request.config.delta
+    ledger.book(state.name, request.out, *budget, request.schema.unit)
+
+
+def _discard(out: Path, keep_folder: bool) -> None:
+    """Remove what a new run writes before it spends."""
+    with suppress(OSError):
+        for name in (PRIVACY, CONFIG, SCHEMA):
+            (out / name).unlink(missing_ok=True)
+        if not keep_folder:
+            out.rmdir()
 
 
 @contextmanager
@@ -160,7 +207,7 @@ def _on_record(curator: Curator, folder: RunWriter, recovery: Recovery | None) -
     except BaseException:
         with suppress(OSError):
             settle()
-        if curator.journal:
+        if curator.journal and curator.journal.has_drawn:
             log.warning(
                 f"The run stopped with {curator.ledger.spent / curator.ledger.rho:.0%} of its "
                 "budget spent. Repeat the command with --resume to go on within the same epsilon."
@@ -171,9 +218,15 @@ def _on_record(curator: Curator, folder: RunWriter, recovery: Recovery | None) -
 
 def _open_folder(request: Request, config: Config, claim: dict[str, Any]) -> RunWriter:
     """The claim comes before any output, so that none lacks it."""
-    folder = RunWriter(request.out, request.schema, request.resume)
-    folder.write_config(config)
-    folder.write_privacy(claim)
+    had_folder = request.out.exists()
+    try:
+        folder = RunWriter(request.out, request.schema, request.resume)
+        folder.write_config(config)
+        folder.write_privacy(claim)
+    except (OSError, KeyboardInterrupt):
+        if not request.resume:
+            _discard(request.out, had_folder)
+        raise
     if not claim["private"]:
         cause = "There is no noise" if request.non_private else "The noise is seeded"
         log.warning(f"{cause}, so this run is NOT PRIVATE. Do not publish it.")

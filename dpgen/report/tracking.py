@@ -2,7 +2,10 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -36,6 +39,15 @@ CAPTURE_OFF: dict[str, Any] = {
     "x_save_requirements": False,
     "silent": True,
 }
+
+# Of the settings that W&B takes from its variables and files, only these stay: who logs in, where
+# the run goes, and how it gets there. The others can add notes, tags, config entries and files.
+INHERITED = re.compile(
+    r"api_key|identity_token_file|credentials_file|settings_system|base_url|app_url_override"
+    r"|organization|entity|project|sweep_id|run_id|root_dir|use_dot_wandb|symlink|mode"
+    r"|https?_proxy|x_proxies|x_extra_http_headers|insecure_disable_ssl|login_timeout"
+    r"|x_(service|graphql|file_stream|file_transfer)_\w+"
+)
 
 # These two are read from the environment alone. Without an image's name, W&B asks a cluster's API.
 ENVIRONMENT = {"WANDB_ERROR_REPORTING": "false", "WANDB_DOCKER": "unknown"}
@@ -71,16 +83,17 @@ def _send(upload: Upload, mode: Literal["offline", "online"], names: TrackingCon
     # Left to `init`, a missing login would wait at a prompt. A caller's open run has logged in.
     if mode == "online" and wandb.run is None and not wandb.login(prompt=False, verify=False):
         raise PermissionError("there is no login. Run `wandb login`.")
-    run = wandb.init(
-        project=names.project or os.environ.get("WANDB_PROJECT", PROJECT),
-        entity=names.entity,
-        tags=[*names.tags, *["not-private"] * (not upload.private)] or None,
-        job_type=upload.job,
-        mode=mode,
-        config={**upload.config, "private": upload.private},
-        reinit="create_new",
-        settings=wandb.Settings(**CAPTURE_OFF, **PATIENCE),
-    )
+    with _isolated(wandb.setup().settings, wandb.Settings()):
+        run = wandb.init(
+            project=names.project or os.environ.get("WANDB_PROJECT", PROJECT),
+            entity=names.entity,
+            tags=[*names.tags, *["not-private"] * (not upload.private)] or None,
+            job_type=upload.job,
+            mode=mode,
+            config={**upload.config, "private": upload.private},
+            reinit="create_new",
+            settings=wandb.Settings(**CAPTURE_OFF, **PATIENCE),
+        )
     exit_code = 1
     try:
         for curve, axis in upload.axes.items():
@@ -96,3 +109,23 @@ def _send(upload: Upload, mode: Literal["offline", "online"], names: TrackingCon
         exit_code = int(upload.failed)
     finally:
         run.finish(exit_code)
+
+
+@contextmanager
+def _isolated(shared: Any, defaults: Any) -> Iterator[None]:
+    """Hide the environment and the working folder from `wandb.init`.
+
+    It merges ./config-defaults.yaml into the config, and copies the process's `shared` settings.
+    Those are put back, as the caller may have runs of their own.
+    """
+    hidden = [name for name in shared.model_fields_set if not INHERITED.fullmatch(name)]
+    before = {name: getattr(shared, name) for name in ["root_dir", *hidden]}
+    try:
+        shared.root_dir = str(Path(str(shared.root_dir)).resolve())
+        for name in hidden:
+            setattr(shared, name, getattr(defaults, name))
+        with tempfile.TemporaryDirectory() as empty, chdir(empty):
+            yield
+    finally:
+        for name, value in before.items():
+            setattr(shared, name, value)

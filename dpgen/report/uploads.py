@@ -93,7 +93,7 @@ ADVICE = ["synthetic_rows", "loss", "gain", "gain_lower", "gain_upper", "real_ro
 
 
 def trajectory_upload(found: Findings) -> Upload:
-    """The trunk by its real rows, and each branch by its synthetic ones."""
+    """The real-only learning curve by its real rows, and each branch by its synthetic ones."""
     trunk, branches = found.trunk, named(found.curves)
     curves = [
         (f"trunk prior sd {sd:g}", "real_rows", rows) for sd, rows in trunk.groupby("prior_sd")

@@ -24,6 +24,7 @@ MAX_DIGITS = 15  # whole numbers of this length are exact in a float
 DEFAULT_DIGITS = 6
 TRUTHS = dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "0,0"], 0)
 TRUTHS |= dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "1,0"], 1)
+MISSING_WORDS = ("na", "n/a", "#n/a", "nan", "null", "none", "nat", "missing", "?", ".", "-", "--")
 _PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---")
 
 

@@ -1,35 +1,58 @@
-"""A CSV file as a source."""
+"""Reading a CSV file: finding its header, and cutting the lines below it into records.
+
+No line may change how another is read. So one line is one record, unless the keeper has said that
+quoted cells span lines: otherwise a stray quotation mark would swallow the rows after it.
+"""
 
 import csv
 import logging
 import os
-import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
 from dpgen.common.errors import InputError
-from dpgen.tables.header import SEARCHED_LINES, SEPARATORS, Header
-from dpgen.tables.source import MAX_CELL_LENGTH, Chunk, Dialect, Source, check_size, check_width
+from dpgen.tables.columns import MISSING_WORDS, Category, fold
+from dpgen.tables.schema import Schema
+from dpgen.tables.source import (
+    CHUNK_CELLS,
+    MAX_CELL_LENGTH,
+    MAX_FILE_COLUMNS,
+    Chunk,
+    Dialect,
+    Source,
+    check_size,
+    check_width,
+)
+
+log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 2_000_000_000
 MAX_LINE_LENGTH = 1_000_000
+CHUNK_CHARACTERS = 4_000_000
+SEPARATORS = ",;\t|"
+SEARCHED_LINES = 50
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int  # its last, as a quoted name may wrap
+    separator: str
+    names: list[str]
 
 
 @contextmanager
 def open_csv(
-    path: Path,
-    dialect: Dialect,
-    find_header: Callable[[list[str]], Header],
-    nullable_width: int = 0,
+    path: Path, dialect: Dialect, find_header: Callable[[list[str]], Header], schema: Schema | None
 ) -> Iterator[Source]:
-    """In a table `nullable_width` wide, a row of empty cells is a record."""
+    """`find_header` gets the file's first lines. A file that is being drafted has no schema."""
     origin = str(path)
     try:
         with path.open(encoding=dialect.encoding, newline="") as file:
@@ -45,8 +68,8 @@ def open_csv(
 
             def chunks(positions: Sequence[int]) -> Iterator[Chunk]:
                 check_size(origin, line_count - header.line, len(positions), "line")
-                rest = chain(top[header.line :], lines)
-                return Records(header, positions, nullable_width, origin).chunks(rest)
+                records = _Records(header, dialect.multiline, schema, origin)
+                return records.chunks(chain(top, lines), positions)
 
             yield Source(origin, header.names, chunks, "line", header.separator == ",")
     except OSError as error:
@@ -83,106 +106,185 @@ def _lines(file: TextIO, origin: str) -> Iterator[str]:
         yield line
 
 
-log = logging.getLogger(__name__)
+class _Records:
+    """The records below a header. Empty rows are skipped, unless every column is nullable."""
 
-BLOCK_CHARACTERS = 4_000_000
-
-
-class Records:
-    """Empty rows are skipped, but in a table `nullable_width` wide a row of empty cells is kept."""
-
-    def __init__(
-        self, header: Header, positions: Sequence[int], nullable_width: int, origin: str
-    ) -> None:
-        self._header, self._positions, self._origin = header, positions, origin
+    def __init__(self, header: Header, multiline: bool, schema: Schema | None, origin: str) -> None:
+        self._header, self._multiline, self._origin = header, multiline, origin
         self._width = max(at for at, name in enumerate(header.names, start=1) if name.strip())
-        self._keeps_blanks = self._width == nullable_width
-        self._line, self._blank_rows = header.line + 1, 0
+        columns = list(schema.columns.values()) if schema else []
+        self._keeps_blanks = len(columns) == self._width and all(c.nullable for c in columns)
+        self._declared = {v for c in columns if isinstance(c, Category) for v in c.values}
+        self._last_line = ""
+        self._longest_span = 1, 1
 
-    def chunks(self, lines: Iterator[str]) -> Iterator[Chunk]:
-        """A row's label is its first line."""
-        while block := _block(lines):
-            chunk = self._plain(block) or self._general(block, lines)
-            if chunk.labels:
-                yield chunk
-        if self._blank_rows:
-            log.warning(
-                f"{self._origin}: every column is nullable, so {self._blank_rows:,} row(s) of "
-                "empty cells were kept as records. Remove them if they are not."
-            )
-
-    def _plain(self, block: list[str]) -> Chunk | None:
-        """Each line is a full row with a letter or digit, and has no stray quote or first space."""
-        separator = re.escape(self._header.separator)
-        cell = rf'(?:"(?:[^"\r\n]|"")*"|(?:[^"\r\n{separator} \x{{feff}}][^"\r\n{separator}]*)?)'
-        lines = pa.array(block, pa.string())
-        plain = pc.and_(
-            pc.match_substring_regex(lines, rf"^{cell}(?:{separator}{cell})*\r?\n?$"),
-            pc.match_substring_regex(lines, "[0-9A-Za-z]"),
-        )
-        text = "".join(block).encode()
-        if plain.false_count or b"\0" in text or max(map(len, block)) > MAX_CELL_LENGTH:
-            return None
-        names = list(map(str, range(self._width)))
-        wanted = [names[at] for at in self._positions]
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(text),
-                pyarrow.csv.ReadOptions(
-                    use_threads=False, block_size=len(text), column_names=names
-                ),
-                pyarrow.csv.ParseOptions(delimiter=self._header.separator),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted
-                ),
-            )
-        except pa.ArrowInvalid:
-            return None
-        self._line += len(block)
-        labels = range(self._line - len(block), self._line)
-        return Chunk(labels, [column.combine_chunks() for column in table.columns])
-
-    def _general(self, block: list[str], rest: Iterator[str]) -> Chunk:
-        """A quoted cell may run on from the block into the rest."""
-        reader = csv.reader(
-            chain(block, rest), delimiter=self._header.separator, skipinitialspace=True, strict=True
-        )
-        first, width = self._line, self._width
+    def chunks(self, lines: Iterator[str], positions: Sequence[int]) -> Iterator[Chunk]:
+        """The columns at `positions`, from all of the file's lines. A row's label is its line."""
+        width = self._width
         labels: list[int] = []
         flat: list[str] = []
+        characters = 0
+        for line, cells, length in self._rows(lines):
+            labels.append(line)
+            flat += cells
+            characters += length
+            if len(flat) >= CHUNK_CELLS or characters >= CHUNK_CHARACTERS:
+                yield _chunk(labels, flat, width, positions)
+                labels, flat, characters = [], [], 0
+        if labels:
+            yield _chunk(labels, flat, width, positions)
+
+    def _rows(self, lines: Iterator[str]) -> Iterator[tuple[int, list[str], int]]:
+        """Each record's first line, its cells, and their length in all."""
+        header, width, blank_rows = self._header, self._width, 0
+        self._check_header()
+        *_, header_text = islice(lines, header.line)
+        returns_end_lines = header_text.endswith("\r")
+        reader = csv.reader(
+            self._noted(lines), delimiter=header.separator, skipinitialspace=True, strict=True
+        )
+        last = header.line
         try:
             for cells in reader:
-                filled = "".join(cells).strip()
-                if filled and len(cells) != width:
-                    self._check_cells(cells)
-                if filled or (self._keeps_blanks and len(cells) >= width):
-                    self._blank_rows += not filled
-                    labels.append(self._line)
-                    flat += cells if len(cells) == width else cells[:width]
-                self._line = first + reader.line_num
-                if reader.line_num >= len(block):
-                    break
+                first, last = last + 1, header.line + reader.line_num
+                text = "".join(cells)
+                filled = bool(text) and not text.isspace()
+                if last > first:
+                    self._check_span(cells, first, last)
+                if not (filled or (self._keeps_blanks and len(cells) >= width)):
+                    continue
+                if self._last_line[-1] == "\r" and not returns_end_lines:
+                    raise self._fault(
+                        last, "a lone carriage return would split this line in two. Remove it."
+                    )
+                if len(cells) != width:
+                    cells = self._trimmed(cells, first)
+                blank_rows += not filled
+                yield first, cells, len(text)
         except csv.Error as error:
             long = f"a cell has over {MAX_CELL_LENGTH:,} characters"
-            problem = long if "limit" in str(error) else error
-            raise self._fault(f"{problem}. Check the quotation marks.") from None
-        return Chunk(labels, [pa.array(flat[at::width], pa.string()) for at in self._positions])
+            problem = long if "limit" in str(error) else str(error)
+            if (reached := header.line + reader.line_num) > last + 1:
+                problem += f", in a quoted cell that runs on to line {reached}"
+            raise self._fault(last + 1, f"{problem}. Check the quotation marks.") from None
+        self._warn(blank_rows)
 
-    def _check_cells(self, cells: Sequence[str]) -> None:
+    def _noted(self, lines: Iterator[str]) -> Iterator[str]:
+        """The parser drops a line's end, which `_rows` needs to see."""
+        for line in lines:
+            self._last_line = line
+            yield line
+
+    def _check_header(self) -> None:
+        """A name may wrap, but one that holds a row's worth of separators has swallowed rows."""
+        header = self._header
+        for name in header.names:
+            wrapped = name.splitlines()[1:]
+            if sum(part.count(header.separator) for part in wrapped) >= max(1, self._width - 1):
+                self._check_span([name], header.line - len(wrapped), header.line)
+
+    def _check_span(self, cells: Sequence[str], first: int, last: int) -> None:
+        """A category that the schema lists with a line break needs no flag."""
+        broken = {cell.replace("\r\n", "\n") for cell in cells if "\n" in cell or "\r" in cell}
+        if broken <= self._declared:
+            return
+        if not self._multiline:
+            raise self._fault(
+                first,
+                f"a quoted cell runs on to line {last}, which would make one row of those lines. "
+                "Remove a stray quotation mark; or, if cells do span lines, add --multiline.",
+            )
+        self._longest_span = max(self._longest_span, (first, last), key=lambda s: s[1] - s[0])
+
+    def _trimmed(self, cells: list[str], line: int) -> list[str]:
+        """Without the empty cells that trailing separators leave."""
         if len(cells) < self._width or "".join(cells[self._width :]).strip():
             raise self._fault(
+                line,
                 f"{len(cells)} cell(s), but the header has {self._width}. Remove notes from the "
-                f"table, and quote cells that hold {self._header.separator!r}."
+                f"table, and quote cells that hold {self._header.separator!r}.",
+            )
+        return cells[: self._width]
+
+    def _warn(self, blank_rows: int) -> None:
+        if blank_rows:
+            log.warning(
+                f"{self._origin}: every column is nullable, so {blank_rows:,} row(s) of empty "
+                "cells were kept as records. Remove them if they are not."
+            )
+        first, last = self._longest_span
+        if last > first:
+            log.warning(
+                f"{self._origin}: the longest record spans lines {first} to {last}. Check that it "
+                "is one row, and that no stray quotation mark has joined several."
             )
 
-    def _fault(self, problem: str) -> InputError:
-        return InputError(f"{self._origin}, line {self._line}: {problem}")
+    def _fault(self, line: int, problem: str) -> InputError:
+        return InputError(f"{self._origin}, line {line}: {problem}")
 
 
-def _block(lines: Iterator[str]) -> list[str]:
-    block, characters = [], 0
-    for line in lines:
-        block.append(line)
-        if (characters := characters + len(line)) >= BLOCK_CHARACTERS:
+def _chunk(labels: list[int], flat: list[str], width: int, positions: Sequence[int]) -> Chunk:
+    # Arrow converts cells in the order that they lie in memory faster than column by column.
+    cells = pa.array(flat, pa.string())
+    return Chunk(labels, [cells.take(np.arange(at, len(flat), width)) for at in positions])
+
+
+def find_header(lines: Sequence[str], wanted: Sequence[str]) -> Header:
+    """The first line that names all the wanted columns, or else the one that names most."""
+    folded = set(map(fold, wanted))
+    best, most = Header(1, ",", []), -1
+    for header in _possible_headers(lines):
+        if len(header.names) > MAX_FILE_COLUMNS:
+            return header
+        # Of equal candidates the first stays: no later row can take the header's place.
+        if (found := len(folded.intersection(map(fold, header.names)))) > most:
+            best, most = header, found
+        if most == len(folded):
             break
-    return block
+    return best
+
+
+def _possible_headers(lines: Sequence[str], separators: str = SEPARATORS) -> Iterator[Header]:
+    for start in range(len(lines)):
+        for separator in separators:
+            reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+            with suppress(csv.Error):
+                names = next(reader)
+                yield Header(start + reader.line_num, separator, names)
+
+
+def likely_header(lines: Sequence[str]) -> Header:
+    """With no names to seek: the first line that fills the width that most lines have."""
+    best, most = Header(1, ",", []), (False, 0)
+    for separator in SEPARATORS:
+        records = [r for r in _possible_headers(lines, separator) if "".join(r.names).strip()]
+        widths = Counter(len(record.names) for record in records)
+        width = max(widths, key=lambda width: (widths[width], width), default=0)
+        alike = [record for record in records if len(record.names) == width]
+        # Of equals the later wins, as decimal commas can make a comma look like the separator.
+        if alike and (width > 1, len(alike)) >= max(most, (separator != ",", 0)):
+            filled = [sum(map(bool, map(str.strip, record.names))) for record in records]
+            enough = max(filled[at] for at, r in enumerate(records) if len(r.names) == width) * 0.6
+            wide = [r for r, cells in zip(records, filled, strict=True) if cells >= enough]
+            best, most = _past_notes(wide), (width > 1, len(alike))
+    return best
+
+
+def _past_notes(wide: Sequence[Header]) -> Header:
+    """Notes, or titles over groups of columns, may be nearly as wide as the table.
+
+    Where the first line has a gap, or an empty line follows, the header is the last line before
+    the first number, if it is all words. A row of data seldom is, and would be published.
+    """
+    numeric = [any(map(is_number, line.names)) for line in wide]
+    if sum(numeric) <= len(wide) / 2 or (start := numeric.index(True)) < 2:
+        return wide[0]
+    first, last = wide[0], wide[start - 1]
+    set_apart = last.line - first.line >= start or not all(map(str.strip, first.names))
+    words = {fold(name) for name in last.names} - {"", *MISSING_WORDS}
+    return last if set_apart and len(words) == len(last.names) else first
+
+
+def is_number(text: str) -> bool:
+    """Or a date, or a time."""
+    return not text.strip("0123456789+-.,/: ") and any(map(str.isdigit, text))

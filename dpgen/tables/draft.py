@@ -4,32 +4,36 @@ import logging
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from dpgen.common.errors import InputError, quote
 from dpgen.common.settings import to_yaml
-from dpgen.tables import guesses as guesses_module
-from dpgen.tables.guesses import Guess
-from dpgen.tables.header import MISSING_WORDS
+from dpgen.tables import guesses
+from dpgen.tables.columns import MISSING_WORDS, tidy
+from dpgen.tables.csv_files import is_number, likely_header
+from dpgen.tables.guesses import Guess, Tally
+from dpgen.tables.read import open_source
 from dpgen.tables.schema import MAX_CATEGORIES, MAX_COLUMNS
-from dpgen.tables.source import Dialect
+from dpgen.tables.source import Dialect, Source, check_size, locate_columns
 from dpgen.tables.table import TableSource
-from dpgen.tables.tally import Tally, tallies
 
 log = logging.getLogger(__name__)
 
 # A listed category has a twentieth of the rows, or 10 if that is fewer; and never under 3.
-RARE_SHARE, RARE_ROWS = 0.05, (3, 10)
+RARE_PROPORTION, RARE_ROWS = 0.05, (3, 10)
 
 PREFACE = """\
 # NOT PUBLIC: a draft, made from private rows with no noise. A run publishes its schema, and the
 # guarantee does not cover that. For each column, do one of these:
 #   - keep or correct its bounds or values, if they may be published;
-#   - delete its min and max, or its values, and `train` pays for them out of the budget;
+#   - delete its min and max, or its values, and `train` estimates them privately;
 #   - delete the column, to leave it out.
 # A column is nullable if it had a missing value, which is published too.
 # Then set this to true:
 confirmed: false
+# This records where the bounds and values came from. Leave it as it is.
+drafted: true
 
 # For the analyses, name the outcome:
 # target: COLUMN
@@ -44,7 +48,7 @@ class Draft:
 
     def entries(self) -> dict[str, Any]:
         columns = {name: guess.entries for name, guess in self.guesses.items() if guess.entries}
-        return {"confirmed": False, "missing": self.missing, "columns": columns}
+        return {"confirmed": False, "drafted": True, "missing": self.missing, "columns": columns}
 
     def text(self) -> str:
         parts = [PREFACE, "\n", to_yaml({"missing": self.missing}).decode(), "columns:\n"]
@@ -58,29 +62,29 @@ class Draft:
 
 
 def draft(given: TableSource, dialect: Dialect) -> Draft:
-    columns, source = tallies(given, dialect)
+    columns, source = _tallies(given, dialect)
     # A typed table's own numbers have been spelt with a point.
     decimal = dialect.decimal if source.row_word == "line" or dialect.decimal == "." else None
     rows = next(iter(columns.values())).rows
-    least = min(max(round(RARE_SHARE * rows), RARE_ROWS[0]), RARE_ROWS[1])
+    least = min(max(round(RARE_PROPORTION * rows), RARE_ROWS[0]), RARE_ROWS[1])
 
-    guesses = {
+    typed = {
         name: _unless_text(name, cells, decimal, source.comma_separated, least)
         for name, cells in columns.items()
     }
     # Among text, `NA` may be a value. It counts as missing only if it does among numbers.
-    words = {word.lower(): word for guess in guesses.values() if guess for word in guess.missing}
+    words = {word.lower(): word for guess in typed.values() if guess for word in guess.missing}
     missing, room, places = ["", *words.values()], MAX_CATEGORIES, MAX_COLUMNS
-    ids = (columns[name] for name, guess in guesses.items() if guess and guess.kind == "id")
-    persons = [cells.counts.tolist() for cells in ids if len(cells) > guesses_module.FEW_VALUES]
+    ids = (columns[name] for name, guess in typed.items() if guess and guess.kind == "id")
+    persons = [cells.counts.tolist() for cells in ids if len(cells) > guesses.FEW_VALUES]
     drafted = {}
     for name, cells in columns.items():
-        absent = missing if guesses[name] else _missing_in_text(cells, missing, least)
+        absent = missing if typed[name] else _missing_in_text(cells, missing, least)
         filled = cells.take(~cells.among(absent))
         guess = (
-            guesses[name]
-            or guesses_module.truth(filled)
-            or guesses_module.text(name, filled, least, room)
+            typed[name]
+            or guesses.as_boolean(filled)
+            or guesses.as_category(name, filled, least, room)
         )
         if guess.kind == "category" and filled.counts.tolist() in persons:
             guess = Guess(None, ["it has one value for each id, as a name has"])
@@ -106,10 +110,10 @@ def _unless_text(
     usual = filled.among(MISSING_WORDS)
     if not (values := filled.take(~usual)):
         return None
-    if (guess := guesses_module.identifier(name, values)) or not values.share(r"\d"):
+    if (guess := guesses.as_identifier(name, values)) or not values.proportion(r"\d"):
         return guess
-    guess = guesses_module.truth(values) or guesses_module.day(values, least)
-    guess = guess or guesses_module.number(name, values, decimal, commas, least)
+    guess = guesses.as_boolean(values) or guesses.as_date(values, least)
+    guess = guess or guesses.as_number(name, values, decimal, commas, least)
     return guess and replace(guess, missing=[*filled.take(usual).spellings, *guess.missing])
 
 
@@ -132,3 +136,42 @@ def _completed(name: str, guess: Guess, filled: Tally, lacking: int, least: int)
     unit = quote(f"unit: {name}")
     note = f"It repeats. To protect a person and not a row, add {unit} above 'columns'."
     return replace(guess, notes=[*guess.notes, note])
+
+
+def _tallies(given: TableSource, dialect: Dialect) -> tuple[dict[str, Tally], Source]:
+    """A tally of every column that has a name."""
+    with open_source(given, dialect, "data", likely_header, None) as source:
+        names = [tidy(name) for name in source.names if name.strip()]
+        if not names:
+            raise InputError(f"{source.origin} has no header.")
+        parts, rows = [], 0
+        for chunk in source.chunks(locate_columns(source.names, names, source.origin)):
+            parts.append(chunk.columns)
+            rows += len(chunk.labels)
+            check_size(source.origin, rows, len(names))
+    if not rows:
+        raise InputError(f"{source.origin} has no rows.")
+    columns = dict(zip(names, map(Tally.of, zip(*parts, strict=True)), strict=True))
+    if source.row_word == "line":
+        _check_header(columns, source.origin)
+    return columns, source
+
+
+def _check_header(columns: Mapping[str, Tally], origin: str) -> None:
+    """Refuse a row of data as the header, which is published. Rising years may be names."""
+    numbers = list(filter(is_number, columns))
+    rising = all(map(str.isdecimal, numbers)) and all(
+        0 < int(second[:9]) - int(first[:9]) <= 10 for first, second in pairwise(numbers)
+    )
+    suspects = [] if rising and len(numbers) > 1 else numbers
+    # A ticked box may hold its column's name, but then the column has no other value.
+    values = [
+        name
+        for name, cells in columns.items()
+        if cells.among([name]).any() and not cells.among([name, ""]).all()
+    ]
+    if suspects := suspects or (values if len(values) > max(1, len(columns) / 2) else []):
+        raise InputError(
+            f"{origin} seems to have no header, as {quote(suspects[0])} would be a column's name. "
+            "Put a line of names, in words, above the rows and nowhere else."
+        )

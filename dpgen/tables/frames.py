@@ -1,11 +1,15 @@
-"""A DataFrame or a Parquet file as a source.
+"""Reading a DataFrame or a Parquet file, by spelling its cells as text.
 
-A cell's text follows its value and not its column's type, which depends on the other rows: one
-blank makes pandas hold every other row's 7 as 7.0.
+A column's type depends on all its rows. One blank makes pandas hold every other row's 7 as 7.0, and
+one word keeps every other row's `01` from becoming 1. So what a cell is read as follows its value,
+and never its type.
 """
 
+import logging
+import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
@@ -18,40 +22,48 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dpgen.common.errors import InputError, quote
-from dpgen.tables.columns import fold
+from dpgen.tables.columns import MAX_CATEGORY_LENGTH, Category, Date, Number, fold
+from dpgen.tables.schema import Schema
 from dpgen.tables.source import (
     CHUNK_CELLS,
     MAX_CELL_LENGTH,
     Chunk,
+    Dialect,
     Source,
     check_size,
     check_width,
 )
 
+log = logging.getLogger(__name__)
+
 PARQUET_SUFFIXES = (".parquet", ".pq")
+EXACT_FLOATS = 2**53  # past this, a float has lost a whole number's last digits
 _UNNAMED_INDEX = re.compile(r"^__index_level_\d+__$")
+_WHOLE = re.compile(r"([+-]?)0*(\d+)", re.ASCII)
+_FLOAT = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.ASCII | re.IGNORECASE)
+_MIDNIGHT = re.compile(r"(\d{4}-\d\d-\d\d)[ T]00:00(:00)?")
 
 
-def frame_source(frame: pd.DataFrame, origin: str, numeric: Collection[str], mark: str) -> Source:
-    """The columns whose folded names are in `numeric` get the decimal mark that will read them."""
+def frame_source(
+    frame: pd.DataFrame, origin: str, dialect: Dialect, schema: Schema | None
+) -> Source:
     check_width(origin, frame.shape[1])
     names = list(map(str, frame.columns))
 
     def chunks(positions: Sequence[int]) -> Iterator[Chunk]:
         check_size(origin, len(frame), len(positions))
+        spellers = {at: _Speller(names[at], origin, dialect, schema) for at in positions}
         step = CHUNK_CELLS // len(positions)
         for start in range(0, len(frame), step):
             part = frame.iloc[start : start + step]
-            columns = [
-                _texts(part.iloc[:, at], names[at], origin, numeric, mark) for at in positions
-            ]
+            columns = [spellers[at].texts(part.iloc[:, at]) for at in positions]
             yield Chunk(list(part.index), columns)
 
     return Source(origin, names, chunks)
 
 
 @contextmanager
-def open_parquet(path: Path, numeric: Collection[str], mark: str) -> Iterator[Source]:
+def open_parquet(path: Path, dialect: Dialect, schema: Schema | None) -> Iterator[Source]:
     origin = str(path)
     try:
         with path.open("rb") as handle:
@@ -66,8 +78,9 @@ def open_parquet(path: Path, numeric: Collection[str], mark: str) -> Iterator[So
             def chunks(positions: Sequence[int]) -> Iterator[Chunk]:
                 check_size(origin, metadata.num_rows, len(positions))
                 wanted, first = [names[at] for at in positions], 1
+                spellers = {name: _Speller(name, origin, dialect, schema) for name in wanted}
                 for batch in file.iter_batches(CHUNK_CELLS // len(wanted), columns=wanted):
-                    columns = [_texts(batch[name], name, origin, numeric, mark) for name in wanted]
+                    columns = [spellers[name].texts(batch[name]) for name in wanted]
                     yield Chunk(range(first, first + len(batch)), columns)
                     first += len(batch)
 
@@ -77,44 +90,106 @@ def open_parquet(path: Path, numeric: Collection[str], mark: str) -> Iterator[So
         raise InputError(f"cannot read {path}: {cause}.") from None
 
 
-def _texts(
-    cells: pd.Series | pa.Array, name: str, origin: str, numeric: Collection[str], mark: str
-) -> pa.Array:
-    where, is_numeric = f"{origin}, column {quote(name)}", fold(name) in numeric
-    mark = mark if is_numeric else "."
-    if isinstance(cells, pa.ExtensionArray):  # such as pandas's periods and intervals
-        cells = cells.to_pandas()
-    if isinstance(cells, pd.Series):
-        if cells.dtype.kind in "iufbM" or isinstance(cells.dtype, pd.StringDtype):
-            with suppress(UnicodeError, TypeError, pa.ArrowException):
-                cells = pa.chunked_array(pa.array(cells, from_pandas=True)).combine_chunks()
+class _Speller:
+    """Spells one column's cells. With no schema, as for a draft, text stays as it is."""
+
+    def __init__(self, name: str, origin: str, dialect: Dialect, schema: Schema | None) -> None:
+        self._where = f"{origin}, column {quote(name)}"
+        listed = {fold(known): known for known in schema.written} if schema else {}
+        name = listed.get(fold(name), name)
+        column = schema.columns.get(name) if schema else None
+        self._numeric = isinstance(column, Number)
+        self._mark = (self._numeric and dialect.decimal_in(comma_separated=True)) or "."
+        # A date that is all digits loses its first zero when pandas takes it for a number.
+        example = column.spelt([column.max])[0] if isinstance(column, Date) else ""
+        self._date_digits = len(example) if example.isdecimal() else 0
+        self._is_label = schema is not None and not self._numeric
+
+        values = column.values if isinstance(column, Category) else ()
+        self._declared = {_canonical(value): value for value in values}
+        self._ambiguous = {text for text, n in Counter(map(_canonical, values)).items() if n > 1}
+        # The cells' own spellings decide what is published, or which rows are one person's.
+        self._is_published = schema is not None and "values" in schema.undeclared.get(name, ())
+        self._respells = self._is_published or (schema is not None and name == schema.unit)
+        self._warned = False
+
+    def texts(self, cells: pd.Series | pa.Array) -> pa.Array:
+        if isinstance(cells, pa.ExtensionArray):  # such as pandas's periods and intervals
+            cells = cells.to_pandas()
         if isinstance(cells, pd.Series):
-            return _spelt_cells(cells.tolist(), mark, where)
-    if pa.types.is_nested(cells.type):
-        raise InputError(f"{where} holds lists or records, and not single values.")
-    if is_numeric and (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
-        known = pc.if_else(pc.is_null(cells, nan_is_null=True), "", cells.cast(pa.string()))
-        return pc.replace_substring(known, ".", mark)
-    if pa.types.is_float32(cells.type):
-        cells = cells.cast(pa.string()).cast(pa.float64())
-    coded = cells.dictionary_encode()
-    # A stored dictionary may list values that no row holds.
-    used, codes = np.unique(coded.indices.cast(pa.int64()).fill_null(-1), return_inverse=True)
-    try:
-        distinct = coded.dictionary.take(pa.array(used, mask=used < 0)).to_pylist()
-    except (OverflowError, ValueError) as error:
-        raise InputError(f"{where} cannot be read: {error}.") from None
-    return pa.DictionaryArray.from_arrays(codes, _spelt_cells(distinct, mark, where))
+            if cells.dtype.kind in "iufbM" or isinstance(cells.dtype, pd.StringDtype):
+                with suppress(UnicodeError, TypeError, pa.ArrowException):
+                    cells = pa.chunked_array(pa.array(cells, from_pandas=True)).combine_chunks()
+            if isinstance(cells, pd.Series):
+                return self._spelt_cells(cells.tolist())
+        if pa.types.is_nested(cells.type):
+            raise InputError(f"{self._where} holds lists or records, and not single values.")
+        are_numbers = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
+        if are_numbers and self._numeric and not self._date_digits:
+            known = pc.if_else(pc.is_null(cells, nan_is_null=True), "", cells.cast(pa.string()))
+            return pc.replace_substring(known, ".", self._mark)
+        if pa.types.is_float32(cells.type):
+            cells = cells.cast(pa.string()).cast(pa.float64())
+        coded = cells.dictionary_encode()
+        # A stored dictionary may list values that no row holds.
+        used, codes = np.unique(coded.indices.cast(pa.int64()).fill_null(-1), return_inverse=True)
+        try:
+            distinct = coded.dictionary.take(pa.array(used, mask=used < 0)).to_pylist()
+        except (OverflowError, ValueError) as error:
+            raise InputError(f"{self._where} cannot be read: {error}.") from None
+        return pa.DictionaryArray.from_arrays(codes, self._spelt_cells(distinct))
+
+    def _spelt_cells(self, cells: Sequence[Any]) -> pa.Array:
+        try:
+            texts = [cell if isinstance(cell, str) else self._spelt_value(cell) for cell in cells]
+            if max(map(len, texts), default=0) > MAX_CELL_LENGTH:
+                raise InputError(f"{self._where}: a cell has over {MAX_CELL_LENGTH:,} characters.")
+            return pa.array(
+                list(map(self._respelt, texts)) if self._respells else texts, pa.string()
+            )
+        except UnicodeError:
+            raise InputError(f"{self._where} holds text that is not Unicode.") from None
+
+    def _spelt_value(self, cell: Any) -> str:
+        """A cell that is not text. It is refused if its type has lost which label it was."""
+        text = _spelt(cell, self._mark)
+        if self._date_digits and text.isdecimal():
+            return text.zfill(self._date_digits)
+        is_float = isinstance(cell, float | np.floating)
+        rounded = self._is_label and is_float and EXACT_FLOATS <= abs(cell) < math.inf
+        if rounded or (self._ambiguous and _canonical(text) in self._ambiguous):
+            raise InputError(
+                f"{self._where}: {quote(cell)} is not text, and could stand for several values. "
+                "Read the column as text, with dtype=str."
+            )
+        return text
+
+    def _respelt(self, text: str) -> str:
+        canonical = _canonical(text)
+        respelt = self._declared.get(canonical, canonical)
+        if self._is_published and not self._warned and text.startswith("0") and respelt != text:
+            self._warned = True
+            log.warning(
+                f"{self._where}: {quote(text)} is read as {quote(respelt)}, as it would be in a "
+                "column of numbers. To keep the spelling, declare the 'values' or give a CSV file."
+            )
+        return respelt
 
 
-def _spelt_cells(cells: Sequence[Any], mark: str, where: str) -> pa.Array:
-    try:
-        texts = [cell if type(cell) is str else _spelt(cell, mark) for cell in cells]
-        if max(map(len, texts), default=0) > MAX_CELL_LENGTH:
-            raise InputError(f"{where}: a cell has over {MAX_CELL_LENGTH:,} characters.")
-        return pa.array(texts, pa.string())
-    except UnicodeError:
-        raise InputError(f"{where} holds text that is not Unicode.") from None
+def _canonical(text: str) -> str:
+    """One spelling for a text, and for the number, boolean or day that pandas could make of it."""
+    if len(word := text.strip()) > MAX_CATEGORY_LENGTH:
+        return text
+    if whole := _WHOLE.fullmatch(word):
+        return f"-{whole[2]}" if whole[1] == "-" and whole[2] != "0" else whole[2]
+    if _FLOAT.fullmatch(word):
+        if EXACT_FLOATS <= abs(number := float(word)) < math.inf:
+            return text  # as a float it would be refused
+        # pandas's own parser can be off in a long number's last digits.
+        return str(int(number)) if number.is_integer() else f"{number:.12g}"
+    if word.lower() in ("true", "false"):
+        return word.capitalize()
+    return day[1] if (day := _MIDNIGHT.fullmatch(word)) else text
 
 
 def _spelt(cell: Any, mark: str) -> str:

@@ -1,17 +1,25 @@
-"""A draft's guess at one column. Unlike a run, it may read a cell in the light of the others."""
+"""Guessing one column's type and entries for a draft.
+
+Unlike a run, a draft may read a cell in the light of the other rows. In these functions, `least` is
+the number of rows that a value needs to be listed.
+"""
 
 import math
 import re
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpgen.common.errors import InputError, OptionError, quote
-from dpgen.common.types import Floats
+from dpgen.common.types import Bools, Floats, Ints
 from dpgen.tables.cells import ColumnReader
 from dpgen.tables.columns import (
     DEFAULT_DIGITS,
@@ -22,14 +30,14 @@ from dpgen.tables.columns import (
     Number,
     fold,
     natural_order,
+    tidy,
 )
 from dpgen.tables.dates import ISO, to_date
 from dpgen.tables.schema import OTHER
-from dpgen.tables.tally import Tally
 
-LEAST_READ = 0.8  # of a column's rows, for the rest to be strays among numbers or dates
+LEAST_READ = 0.8  # the proportion of rows that must be numbers or dates for the column to be one
 FEW_VALUES = 20
-GLANCE = 50
+GLANCE = 50  # texts on which a reader is tried before it gets the whole column
 PROSE_LENGTH = 40
 DATE_FORMATS = (
     *(ISO, "%Y/%m/%d", "%Y%m%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
@@ -43,8 +51,54 @@ _PERSONAL_NAME = re.compile(r"^name\b|(id|name|patient|person|subject|participan
 _LONG_CODE = r"(?i)(\d\D{0,2}){6}|^[0-9a-f-]{8,}$"
 _MONTH = r"^(\d{4}[-/.]\d\d|\d\d[-/.]\d{4})$"
 _UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-# An amount, a share, a time of day or a ratio.
+# An amount, a percentage, a time of day or a ratio.
 _MEASURE = r"^[-(]?(\p{Sc} ?[\d.,]+|[\d.,]+ ?[\p{Sc}%]|\d\d?(:\d\d)+|\d{1,3}/\d{1,3})\)?$"
+
+
+@dataclass(frozen=True, repr=False)
+class Tally:
+    """A column's distinct texts, commonest first, and how many rows hold each."""
+
+    texts: pa.Array
+    counts: Ints
+
+    @classmethod
+    def of(cls, parts: Sequence[pa.Array]) -> Self:
+        texts = pa.chunked_array([part.cast(pa.large_string()) for part in parts])
+        counted = pc.value_counts(pc.utf8_trim_whitespace(texts))
+        counts = counted.field("counts").to_numpy()
+        order = np.argsort(-counts, kind="stable")
+        return cls(counted.field("values").take(order), counts[order])
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    @property
+    def rows(self) -> int:
+        return int(self.counts.sum())
+
+    def take(self, kept: Bools | slice) -> Self:
+        at = np.arange(len(self))[kept]
+        return type(self)(self.texts.take(at), self.counts[at])
+
+    def among(self, words: Collection[str]) -> Bools:
+        """Which texts are one of these words, in any case."""
+        known = pa.array([word.lower() for word in words], self.texts.type)
+        return pc.is_in(pc.utf8_lower(self.texts), known).to_numpy(zero_copy_only=False)
+
+    def proportion(self, pattern: str) -> float:
+        """Of the rows, those whose text has a match."""
+        found = pc.match_substring_regex(self.texts, pattern).to_numpy(zero_copy_only=False)
+        return float(self.counts[found].sum() / self.rows)
+
+    @cached_property
+    def spellings(self) -> Counter[str]:
+        """Texts that differ only in case or spacing, counted under the commonest of them."""
+        first: dict[str, str] = {}
+        counts: Counter[str] = Counter()
+        for text, count in zip(self.texts.to_pylist(), self.counts.tolist(), strict=True):
+            counts[first.setdefault(fold(text), tidy(text))] += count
+        return counts
 
 
 @dataclass(frozen=True)
@@ -58,18 +112,18 @@ class Guess:
         return self.entries["type"] if self.entries else None
 
 
-def identifier(name: str, cells: Tally) -> Guess | None:
+def as_identifier(name: str, cells: Tally) -> Guess | None:
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     if words and {words[0].lower(), words[-1].lower()} & _ID_WORDS:
         return _id("its name")
     if words and words[-1].lower() in _PERSONAL_WORDS and len(cells) > FEW_VALUES:
         return _id("its name")
-    if cells.share(r"^\S+@\S+\.\pL+$") > 0.5:
+    if cells.proportion(r"^\S+@\S+\.\pL+$") > 0.5:
         return _id("its addresses")
-    if cells.share(rf"^\d{{{MAX_DIGITS},}}$") > 0.5 or cells.share(_UUID) > 0.5:
+    if cells.proportion(rf"^\d{{{MAX_DIGITS},}}$") > 0.5 or cells.proportion(_UUID) > 0.5:
         return _id("its long numbers")
     even = len(cells) > FEW_VALUES and cells.counts[0] < 10 * cells.counts.mean()
-    if even and cells.share(r"^\pL+[-_ #]?\d{3,}$") == 1:
+    if even and cells.proportion(r"^\pL+[-_ #]?\d{3,}$") == 1:
         prefixes = pc.replace_substring_regex(cells.texts, r"\d+$", "").unique()
         return _id("its running numbers") if len(prefixes) == 1 else None
     return None
@@ -79,12 +133,14 @@ def _id(reason: str) -> Guess:
     return Guess({"type": "id"}, [f"Taken for an identifier, by {reason}. It is never modelled."])
 
 
-def number(name: str, cells: Tally, decimal: str | None, commas: bool, least: int) -> Guess | None:
-    if cells.share(r"^0\d+$"):
+def as_number(
+    name: str, cells: Tally, decimal: str | None, commas: bool, least: int
+) -> Guess | None:
+    if cells.proportion(r"^0\d+$"):
         return None  # a code, whose zeros matter
     widest = Number(type="float", min=-(10**MAX_DIGITS), max=10**MAX_DIGITS)
     marks = decimal or (
-        "." if (commas or not cells.share(r"\.")) and not cells.share(",") else ".,"
+        "." if (commas or not cells.proportion(r"\.")) and not cells.proportion(",") else ".,"
     )
     found = _best_readings(cells, {mark: ColumnReader(widest, (), mark, commas) for mark in marks})
     if not found:
@@ -99,7 +155,7 @@ def number(name: str, cells: Tally, decimal: str | None, commas: bool, least: in
             )
     read = np.isfinite(values)
     few = len(cells) <= min(FEW_VALUES, cells.rows / least)
-    if few and not read.all() and cells.take(~read).share(r"\d"):
+    if few and not read.all() and cells.take(~read).proportion(r"\d"):
         return None  # such as 1, 2 and 3+
     numbers, notes, missing = values[read], *_strays(cells.take(~read), "numbers", least)
     places = next((p for p in range(DEFAULT_DIGITS + 1) if (numbers.round(p) == numbers).all()), -1)
@@ -119,7 +175,7 @@ def number(name: str, cells: Tally, decimal: str | None, commas: bool, least: in
 
 
 def _best_readings(cells: Tally, readers: dict[str, ColumnReader]) -> dict[str, Floats]:
-    """By the readers that read most rows, if that is enough of them."""
+    """The values from the readers that can read most rows, if they can read enough."""
     glance = cells.take(slice(GLANCE))
     found = {
         key: reader.values(cells.texts)
@@ -138,7 +194,7 @@ def _best_readings(cells: Tally, readers: dict[str, ColumnReader]) -> dict[str, 
 
 
 def _strays(strays: Tally, kind: str, least: int) -> tuple[list[str], list[str]]:
-    """Notes, and the words that are common enough to be listed."""
+    """Notes on the unreadable cells, and their words that are common enough to mean missing."""
     words = [
         word
         for word, rows in strays.take(strays.counts >= least).spellings.items()
@@ -151,7 +207,7 @@ def _strays(strays: Tally, kind: str, least: int) -> tuple[list[str], list[str]]
 
 
 def _serial(numbers: Floats, rows: int) -> bool:
-    """Whether chance would have made far more of these whole numbers alike, or none so long."""
+    """Whether these look like ids: too distinct for chance, or all long and of one length."""
     span = np.ptp(numbers) + 1
     digits = {len(str(int(end))) for end in (numbers.min(), numbers.max())}
     if rows == len(numbers) and rows * (rows - 1) / (2 * span) > 4 and rows >= FEW_VALUES / 2:
@@ -175,8 +231,10 @@ def _round_above(size: Decimal) -> Decimal:
     return next(step for step in steps if step >= size)
 
 
-def day(cells: Tally, least: int) -> Guess | None:
-    if not cells.share(r"\d.*\d.*\d") or cells.share(r"^\d{8}$") > cells.share(r"^(19|20)\d{6}$"):
+def as_date(cells: Tally, least: int) -> Guess | None:
+    if not cells.proportion(r"\d.*\d.*\d") or cells.proportion(r"^\d{8}$") > cells.proportion(
+        r"^(19|20)\d{6}$"
+    ):
         return None
     # A year of two digits falls in the last hundred.
     year = date.today().year
@@ -198,15 +256,15 @@ def day(cells: Tally, least: int) -> Guess | None:
         notes.append('Day or month first? Add format: "%d/%m/%Y" or "%m/%d/%Y" before training.')
     elif pattern != ISO:
         entries["format"] = pattern
-    if cells.take(read).share(r"\d{4}") < 1:
+    if cells.take(read).proportion(r"\d{4}") < 1:
         notes.append("Its years have two digits, so check the bounds' century.")
-    if cells.share(r"\d:\d\d"):
+    if cells.proportion(r"\d:\d\d"):
         notes.append("Times of day are dropped.")
     return Guess(entries, notes, missing)
 
 
 def _formats_like(text: str) -> list[str]:
-    """Those with the text's own marks, in both orders where they have two."""
+    """The date formats with the text's punctuation, both day first and month first."""
     shape = re.sub(r"\d+", "9", re.sub("[a-z]{3}", "b", re.sub("[a-z]{4,}", "B", fold(text))))
     if re.match(r"\d{4}", text):
         alike = [f for f in DATE_FORMATS if f.startswith("%Y") and f[2] == (text + "%")[4]]
@@ -215,7 +273,7 @@ def _formats_like(text: str) -> list[str]:
     return [pattern for pattern, start in for_shape.items() if shape.startswith(start)] or [ISO]
 
 
-def truth(cells: Tally) -> Guess | None:
+def as_boolean(cells: Tally) -> Guess | None:
     if len(cells) > len(TRUTHS):
         return None
     words: dict[int | None, str] = {}
@@ -228,21 +286,21 @@ def truth(cells: Tally) -> Guess | None:
     return Guess({"type": "boolean", "values": [words[0], words[1]]})
 
 
-def text(name: str, cells: Tally, least: int, room: int) -> Guess:
+def as_category(name: str, cells: Tally, least: int, room: int) -> Guess:
     """`room` is how many values the schema can still hold."""
     length = np.average(pc.utf8_length(cells.texts).to_numpy(), weights=cells.counts)
     varied = len(cells) > cells.rows / 2 or cells.take(cells.counts == 1).rows > cells.rows / 3
     varied, many = varied and len(cells) > least, len(cells) > FEW_VALUES
-    if cells.share(_MEASURE) > 0.5:
+    if cells.proportion(_MEASURE) > 0.5:
         if varied:
             return Guess(None, ["its measures are not plain numbers. Save them as such"])
-    elif varied and cells.share(r"\s") < 0.5:
+    elif varied and cells.proportion(r"\s") < 0.5:
         return _id("its values, which hardly repeat")
     elif varied or (many and length > PROSE_LENGTH):
         return Guess(None, ["it looks like free text or names"])
     elif many and _PERSONAL_NAME.search(fold(name)):
         return _id("its name")
-    elif many and cells.share(_LONG_CODE) - cells.share(_MONTH) > 0.5:
+    elif many and cells.proportion(_LONG_CODE) - cells.proportion(_MONTH) > 0.5:
         return _id("its long codes")
     values = [
         value

@@ -15,17 +15,16 @@ import pyarrow.compute as pc
 from dpgen.common.errors import InputError, OptionError, quote
 from dpgen.common.types import Floats, Ints
 from dpgen.tables.cells import UNREADABLE, ColumnReader, SpellingReader
-from dpgen.tables.conforming import conformed, with_others
-from dpgen.tables.csv_files import open_csv
+from dpgen.tables.csv_files import Header, find_header, open_csv
 from dpgen.tables.frames import PARQUET_SUFFIXES, frame_source, open_parquet
-from dpgen.tables.header import Header, find_header, locate_columns
-from dpgen.tables.schema import Number, Schema, fold
-from dpgen.tables.source import Dialect, Source, check_size
-from dpgen.tables.table import Table, TableSource
+from dpgen.tables.schema import Schema, fold
+from dpgen.tables.source import Dialect, Source, check_size, locate_columns
+from dpgen.tables.table import Table, TableSource, conformed, with_others
 
 log = logging.getLogger(__name__)
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+NOBODY = -1  # the person of a row with no id
 
 
 def read_table(source: TableSource, schema: Schema, dialect: Dialect, role: str = "data") -> Table:
@@ -35,7 +34,7 @@ def read_table(source: TableSource, schema: Schema, dialect: Dialect, role: str 
 
 
 def read_undeclared(source: TableSource, schema: Schema, dialect: Dialect, role: str) -> Table:
-    """As `read_table`, for a run that may yet pay for bounds and categories."""
+    """As `read_table`, for a run that may yet estimate bounds and categories."""
     table, origin, _ = _read(source, schema, dialect, role, ids=())
     return conformed(table, origin)
 
@@ -70,20 +69,16 @@ def open_source(
     header: Callable[[list[str]], Header],
     schema: Schema | None,
 ) -> AbstractContextManager[Source]:
-    columns = schema.columns if schema else {}
-    numeric = {fold(name) for name, column in columns.items() if isinstance(column, Number)}
-    mark = dialect.decimal_in(comma_separated=True) or "."
     if isinstance(source, pd.DataFrame):
-        return nullcontext(frame_source(source, role, numeric, mark))
+        return nullcontext(frame_source(source, role, dialect, schema))
     if not isinstance(source, str | os.PathLike):
         raise OptionError(role, f"should be a DataFrame or a path, not {type(source).__name__}.")
     path = Path(source)
     if path.suffix.lower() in PARQUET_SUFFIXES:
-        return open_parquet(path, numeric, mark)
+        return open_parquet(path, dialect, schema)
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
         raise InputError(f"{path} is a workbook. Save its sheet as CSV in UTF-8, and give that.")
-    nullable = all(column.nullable for column in columns.values())
-    return open_csv(path, dialect, header, len(columns) if nullable else 0)
+    return open_csv(path, dialect, header, schema)
 
 
 def _read(
@@ -127,9 +122,6 @@ def _note_left_out(source: Source, schema: Schema) -> None:
     if others:
         listed = ", ".join(map(quote, others[:10])) + (", ..." if len(others) > 10 else "")
         log.warning(f"{source.origin}: left out, as the schema does not list them: {listed}.")
-
-
-NOBODY = -1
 
 
 def persons_of(ids: Mapping[str, list[pa.Array]], schema: Schema, origin: str) -> Ints | None:

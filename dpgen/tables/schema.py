@@ -49,6 +49,7 @@ _COLUMN_TYPES: dict[str, type[Column | _Id]] = {
 
 class _SchemaFile(Settings):
     confirmed: bool | None = None
+    drafted: bool | None = None
     target: Text | None = None
     positive: Text | None = None
     unit: Text | None = None
@@ -67,10 +68,11 @@ class Schema:
     ids: Mapping[str, int] = field(default_factory=dict)  # each one's place in a written table
     unit: str | None = None
     rules: tuple[Rule, ...] = ()
-    confirmed: bool | None = None  # None unless it was drafted from rows
-    # The entries that a run must pay for. Until then the column has stand-ins for them: the
-    # widest bounds, or only the values that the schema names elsewhere.
+    confirmed: bool | None = None  # whether the keeper has said that it may be published
+    # The entries that a run must estimate privately. Until then the column has stand-ins for them:
+    # the widest bounds, or only the values that the schema names elsewhere.
     undeclared: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    drafted: bool | None = None  # set by `dpgen schema`, which looks at the private rows
 
     @property
     def written(self) -> list[str]:
@@ -87,15 +89,16 @@ class Schema:
 
     def provenance(self) -> dict[str, Any]:
         """For privacy.json."""
-        drafted = "drafted from the private rows, and confirmed by the keeper"
-        origin = "declared" if self.confirmed is None else drafted
+        origin = "confirmed by the keeper as public" if self.confirmed else "declared"
+        if self.drafted:
+            origin = "drafted from the private rows, and confirmed by the keeper"
         return {"schema_origin": origin, "paid_for": list(self.undeclared)}
 
     def require_declared(self) -> None:
         for name, entries in self.undeclared.items():
             raise InputError(
                 f"the schema's column {quote(name)} has no {quote(entries[0])}, and only `train` "
-                "can pay for that. Declare it, or use the schema.yaml in the run's folder."
+                "can estimate that. Declare it, or use the schema.yaml in the run's folder."
             )
 
     def checks(self) -> list[Check]:
@@ -115,7 +118,8 @@ class Schema:
 
     def entries(self) -> dict[str, Any]:
         """The schema as its YAML file has it."""
-        entries = {key: getattr(self, key) for key in ("confirmed", "target", "positive", "unit")}
+        keys = "confirmed", "drafted", "target", "positive", "unit"
+        entries = {key: getattr(self, key) for key in keys}
         entries |= {
             "missing": list(self.missing),
             "columns": {name: self._column_entries(name) for name in self.written},
@@ -177,9 +181,18 @@ def load_schema(source: SchemaSource) -> Schema:
             rule.check(columns, file.missing)
         except CellError as error:
             raise InputError(f"{origin}: rule {at}: {error}") from None
-    outcome = file.target, _positive(file, columns, origin)
     return Schema(
-        columns, *outcome, file.missing, (), ids, file.unit, rules, file.confirmed, undeclared
+        columns,
+        file.target,
+        _positive(file, columns, origin),
+        file.missing,
+        ids=ids,
+        unit=file.unit,
+        rules=rules,
+        # A draft whose `confirmed` line was deleted has not been confirmed.
+        confirmed=bool(file.confirmed) if file.drafted else file.confirmed,
+        undeclared=undeclared,
+        drafted=file.drafted,
     )
 
 

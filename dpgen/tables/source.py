@@ -7,8 +7,9 @@ from typing import ClassVar, Literal
 import pyarrow as pa
 import pydantic
 
-from dpgen.common.errors import InputError, quote
+from dpgen.common.errors import InputError, quote, suggest
 from dpgen.common.settings import Settings
+from dpgen.tables.columns import fold
 
 MAX_READ_ROWS = 10_000_000
 MAX_READ_CELLS = 250_000_000
@@ -49,8 +50,11 @@ def check_width(origin: str, columns: int) -> None:
 
 
 class Dialect(Settings):
+    """The flags that say how a file was saved."""
+
     encoding: str = "utf-8"
     decimal: Literal[".", ","] | None = None
+    multiline: pydantic.StrictBool = False
 
     remedy: ClassVar[str] = ", or name its encoding with --encoding, such as cp1252 or utf-16."
 
@@ -68,7 +72,7 @@ class Dialect(Settings):
 
     def for_release(self) -> "Dialect":
         """For synthetic rows beside real ones, which are what the flags describe."""
-        return _ReleaseDialect(decimal=self.decimal)
+        return _ReleaseDialect(decimal=self.decimal, multiline=self.multiline)
 
 
 class _ReleaseDialect(Dialect):
@@ -77,3 +81,17 @@ class _ReleaseDialect(Dialect):
     def decimal_in(self, comma_separated: bool) -> str | None:
         """A release has commas and points. With another separator, the user has saved it again."""
         return None if comma_separated else self.decimal
+
+
+def locate_columns(names: Sequence[str], wanted: Sequence[str], origin: str) -> list[int]:
+    """Where each wanted column stands among `names`."""
+    folded, sought = [fold(name) for name in names], set(map(fold, wanted))
+    for name in wanted:
+        if folded.count(fold(name)) > 1:
+            raise InputError(f"{origin} has more than one column {quote(name)}.")
+        if fold(name) not in folded:
+            hint = suggest(name, (other for other in names if fold(other) not in sought))
+            if sought.isdisjoint(folded):
+                hint += " No header with any of the schema's columns was found."
+            raise InputError(f"{origin} has no column {quote(name)}.{hint}")
+    return [folded.index(fold(name)) for name in wanted]

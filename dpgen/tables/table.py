@@ -1,9 +1,12 @@
-"""A table in memory, and the DataFrames and CSV files made from it."""
+"""A table in memory: bringing its cells inside the schema, and giving it as a frame or a CSV file.
+
+What had to be changed is told to the console alone, as it comes from the rows without noise.
+"""
 
 import csv
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self, TypeAlias
@@ -12,9 +15,10 @@ import numpy as np
 import pandas as pd
 
 from dpgen.common.errors import quote
-from dpgen.common.files import atomic
+from dpgen.common.files import atomic, write_bytes
 from dpgen.common.types import Bools, Floats, Ints, PathLike
-from dpgen.tables.columns import Category, Column, Date
+from dpgen.tables.cells import UNLISTED, cell_reader
+from dpgen.tables.columns import Category, Column, Date, Number
 from dpgen.tables.schema import Schema
 
 log = logging.getLogger(__name__)
@@ -40,6 +44,9 @@ class Table:
     def column(self, name: str) -> Floats:
         return self.values[:, list(self.schema.columns).index(name)]
 
+    def has_same_rows(self, other: "Table") -> bool:
+        return np.array_equal(self.values, other.values, equal_nan=True)
+
     def take(self, rows: Ints | Bools | slice) -> Self:
         return replace(self, values=self.values[rows])
 
@@ -59,8 +66,12 @@ class Table:
 
     def write_csv(self, path: Path) -> None:
         """Write the schema's spellings, with an empty cell for a missing value."""
-        _warn_of_formulas(self.schema, path)
         columns = self.schema.columns.items()
+        values = {name: column.values for name, column in columns if isinstance(column, Category)}
+        for name in self.schema.written:
+            _warn_of_formula(
+                path, name, values.get(name, ()), ", or write .xlsx with `dpgen sample`"
+            )
         with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
             writer.writerow(self.schema.written)
@@ -96,12 +107,58 @@ def as_text(values: Floats, column: Column) -> list[str]:
     return np.array([*texts, ""], dtype=object)[codes].tolist()
 
 
-def _warn_of_formulas(schema: Schema, path: Path) -> None:
-    for name in schema.written:
-        column = schema.columns.get(name)
-        texts = [name, *(column.values if isinstance(column, Category) else ())]
-        if formula := next(filter(_FORMULA.match, texts), None):
+def write_frame(path: Path, frame: pd.DataFrame) -> None:
+    """Write results as CSV. Their text may be a user's, so it is treated as in a table."""
+    for name, cells in frame.items():
+        _warn_of_formula(path, str(name), cells.unique() if cells.dtype.kind == "O" else ())
+    write_bytes(path, frame.to_csv(index=False).encode())
+
+
+def _warn_of_formula(path: Path, name: str, cells: Iterable[object], remedy: str = "") -> None:
+    """The spelling is kept, since an escaped one would no longer match the schema."""
+    texts = (cell for cell in (name, *cells) if isinstance(cell, str))
+    if formula := next(filter(_FORMULA.match, texts), None):
+        log.warning(
+            f"{path}: a spreadsheet would run {quote(formula)} in column {quote(name)} as a "
+            f"formula. Import the column as text{remedy}."
+        )
+
+
+def with_others(table: Table, origin: str) -> Table:
+    """Give each unlisted category its column's `other`, in place."""
+    for cells, (name, column) in zip(table.values.T, table.schema.columns.items(), strict=True):
+        if isinstance(column, Category) and column.other and (rest := cells == UNLISTED).any():
             log.warning(
-                f"{path}: a spreadsheet would run {quote(formula)} in column {quote(name)} as a "
-                "formula. Import the column as text, or write .xlsx with `dpgen sample`."
+                f"{origin}: {rest.sum():,} value(s) of {quote(name)} are not listed, and were "
+                f"read as {quote(column.other)}."
             )
+            cells[rest] = column.values.index(column.other)
+    return table
+
+
+def conformed(table: Table, origin: str) -> Table:
+    """Clamp the numbers, in place. A row that breaks a rule is kept."""
+    for cells, (name, column) in zip(table.values.T, table.schema.columns.items(), strict=True):
+        if isinstance(column, Number):
+            outside = np.count_nonzero((cells < column.min) | (cells > column.max))
+            if outside:
+                log.warning(
+                    f"{origin}: {outside:,} value(s) of {quote(name)} lay outside "
+                    f"{column.shown(column.min)} to {column.shown(column.max)} and were clamped."
+                )
+                np.clip(cells, column.min, column.max, out=cells)
+    for at, check in enumerate([] if table.spellings else table.schema.checks(), start=1):
+        if broken := check.broken(table.values).sum():
+            log.warning(f"{origin}: {broken:,} row(s) break the schema's rule {at}.")
+    return table
+
+
+def under(schema: Schema, table: Table, origin: str) -> Table:
+    """The same rows, now that `schema` has the bounds and categories that theirs lacked."""
+    settled = Table(schema, table.values.copy())
+    for name, spellings in table.spellings.items():
+        read = cell_reader(schema.columns[name], schema.missing, None, comma_separated=True)
+        cells = settled.column(name)
+        known = ~np.isnan(cells)
+        cells[known] = np.array([*map(read, spellings)])[cells[known].astype(int)]
+    return conformed(with_others(settled, origin), origin)

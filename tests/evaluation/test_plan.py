@@ -46,3 +46,9 @@ def test_a_dry_run_warns_of_swamping(tmp_path, caplog):
     assert "Noise will swamp" in caplog.text
     assert plan.seconds > narrow.seconds
     assert plan.gigabytes > narrow.gigabytes
+
+
+@pytest.mark.parametrize(("delta", "warned"), [(None, False), (2e-5, True)])
+def test_only_a_delta_over_the_default_is_called_large(caplog, delta, warned):
+    dpgen.dry_run(patients(12_000), SCHEMA, epsilon=1, delta=delta)
+    assert ("delta" in caplog.text) == warned

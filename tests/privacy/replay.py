@@ -21,6 +21,7 @@ import pytest
 import torch
 from scipy import stats
 
+from dpgen import InputError
 from dpgen.gan.networks import Architecture, Discriminator
 from dpgen.privacy import curator as curator_module
 from dpgen.privacy import laplace
@@ -29,16 +30,19 @@ from dpgen.privacy.discriminators import StepPlan
 from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.mechanisms import Exponential, Gaussian, SubsampledGaussian, ThresholdedGaussian
 from dpgen.release import recovery
+from dpgen.tables.read import read_private
+from dpgen.tables.schema import load_schema
+from dpgen.tables.source import Dialect
 from tests.support import handle
 
 CURATOR_METHODS = {name for name in vars(Curator) if not name.startswith("_")} - {"statement"}
-KEEPERS_FILES = {"data.csv", "run.holdout", ".run.holdout.lock"}
+KEEPERS_FILES = {"data.csv", "run.holdout", "data.parquet"}
 CLIP = 0.01  # so low that every gradient is clipped, which is the worst case
 ROUNDING = 1e-3  # of sums in single precision
 
 
 class Leak(AssertionError):
-    """The odd row shows other than through a mechanism that was paid for."""
+    """The odd row shows other than through a mechanism that was charged."""
 
 
 @dataclass
@@ -301,6 +305,36 @@ def check(work, tables, folder, hold_out_odd_row=False):
     if differing := sorted(name for name in before | after if before.get(name) != after.get(name)):
         raise Leak(f"these differ: {', '.join(differing)}")
     return second, after
+
+
+def check_reading(without, with_row, schema, at):
+    """Raise Leak if a table's extra row, at `at`, changes how another is read. False if refused."""
+    before, persons = _as_read(without, schema)
+    try:
+        after, persons_after = _as_read(with_row, schema)
+    except InputError:
+        return False
+    if len(after) == len(before) + 1:
+        del after[at], persons_after[at]
+    if after != before:
+        raise Leak(f"other rows are read differently: {len(before)} rows became {len(after)}")
+    if [*map(persons.index, persons)] != [*map(persons_after.index, persons_after)]:
+        raise Leak("other rows are grouped into other persons")
+    return True
+
+
+def _as_read(source, schema):
+    """Each row's values, with spellings for the categories that could be published; its person."""
+    table, persons = read_private(source, load_schema(schema), Dialect())
+    spellings = [table.spellings.get(name) for name in table.schema.columns]
+    rows = [
+        [
+            None if np.isnan(cell) else texts[int(cell)] if texts else cell
+            for cell, texts in zip(row, spellings, strict=True)
+        ]
+        for row in table.values
+    ]
+    return rows, list(range(len(rows)) if persons is None else persons)
 
 
 def move_of(action):

@@ -1,13 +1,13 @@
 """The neighbouring tables of the replay check, and the runs that it makes on them."""
 
 import numpy as np
+import pandas as pd
 
 import dpgen
 from tests.support import QUICK, SCHEMA, patients
 
 ROWS = 80
-# An outlier, a missing number, and a category that no other row has. Its stray space sends the
-# whole file to the slower of the two CSV parsers.
+# An outlier, a missing number, and a category that no other row has.
 ODD_ROW = "900, yes,,NA,no"
 ODD_ROWS = {
     # It comes first, in a spelling of its own for a common value.
@@ -27,6 +27,27 @@ UNDECLARED = _with(SCHEMA, age={"type": "integer"}, smokes=CATEGORY, ward=CATEGO
 PERSONS = _with(SCHEMA, patient=ID) | {"unit": "patient"}
 VISITS = _with(UNDECLARED, patient=ID, seen={"type": "date", "format": "%d/%m/%Y"})
 VISITS |= {"unit": "patient", "rules": [{"order": ["packs", "age"]}]}
+NOTES = {"columns": {"age": SCHEMA["columns"]["age"]}}
+WARDS = {"columns": {"ward": CATEGORY, "flag": CATEGORY}}
+
+
+def stray_quote():
+    """The odd row has a ditto mark in a column that is not read. A later row has an inch mark."""
+    rows = [f"{20 + at % 60},seen" for at in range(ROWS)]
+    rows[49] = "41,height 5'11\""
+    return ["\n".join(["age,notes", *odd, *rows, ""]) for odd in ([], ['50,"'])]
+
+
+def inferred_types():
+    """Without the odd row, pandas takes the wards for numbers and the flags for booleans."""
+    rows = "01,TRUE\n02,FALSE\n" * (ROWS // 2)
+    return [f"ward,flag\n{odd}{rows}" for odd in ("", "ICU,unknown\n")]
+
+
+def _data(read_as):
+    if read_as == "parquet":
+        pd.read_csv("data.csv").to_parquet("data.parquet")
+    return pd.read_csv("data.csv") if read_as == "frame" else f"data.{read_as}"
 
 
 def neighbours(method, rows=ROWS):
@@ -43,7 +64,7 @@ def neighbours(method, rows=ROWS):
     return [f"{header}\n{rest}", f"{header}\n{odd}\n{rest}"]
 
 
-def training(method, gan=(), schema=SCHEMA, **options):
+def training(method, gan=(), schema=SCHEMA, read_as="csv", **options):
     """The work of one whole run, as a keeper would start it."""
     if method == "laplace":
         numbers = {name: schema["columns"][name] | {"nullable": False} for name in ("age", "packs")}
@@ -56,4 +77,6 @@ def training(method, gan=(), schema=SCHEMA, **options):
     options["method"] = method
     options.setdefault("epsilon", 5)
     options |= {"seed": 0, "device": "cpu", "wandb": "offline", "progress": False}
-    return lambda **more: [dpgen.train("data.csv", schema, out="run", **options, **more).privacy]
+    return lambda **more: [
+        dpgen.train(_data(read_as), schema, out="run", **options, **more).privacy
+    ]

@@ -20,8 +20,18 @@ from dpgen.privacy.ledger import Ledger
 from dpgen.privacy.mechanisms import Exponential, SubsampledGaussian, ThresholdedGaussian
 from dpgen.privacy.table import PrivateTable
 from dpgen.privacy.teachers import Teachers
+from dpgen.tables import csv_files, frames
 from tests.privacy.replay import Leak, check, move_of, worst_step
-from tests.privacy.replayed_runs import PERSONS, UNDECLARED, neighbours, training
+from tests.privacy.replayed_runs import (
+    NOTES,
+    PERSONS,
+    UNDECLARED,
+    WARDS,
+    inferred_types,
+    neighbours,
+    stray_quote,
+    training,
+)
 
 
 def bug_in(owner, name):
@@ -165,6 +175,19 @@ def test_the_replay_check_catches_bugs_in_reading(plant, case, schema, sign, mon
     plant(monkeypatch)
     with pytest.raises(Leak, match=sign):
         check(training("independent", schema=schema, epsilon=50), neighbours(case), tmp_path)
+
+
+def test_the_replay_check_catches_a_quote_that_swallows_rows(monkeypatch, tmp_path):
+    monkeypatch.setattr(csv_files._Records, "_check_span", lambda *_: None)
+    with pytest.raises(Leak, match="moved by 49 "):
+        check(training("independent", schema=NOTES), stray_quote(), tmp_path)
+
+
+def test_the_replay_check_catches_spellings_that_follow_a_frames_types(monkeypatch, tmp_path):
+    monkeypatch.setattr(frames, "_canonical", lambda text: text)
+    work = training("independent", schema=WARDS, epsilon=50, read_as="frame")
+    with pytest.raises(Leak, match="gaussian's input moved"):
+        check(work, inferred_types(), tmp_path)
 
 
 def test_the_replay_check_catches_fakes_that_follow_the_real_count(monkeypatch):

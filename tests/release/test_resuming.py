@@ -5,18 +5,22 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import dpgen
+from dpgen.cli.main import main
 from dpgen.common import files
 from dpgen.privacy.curator import Curator
 from dpgen.privacy.holdout import Holdout
 from dpgen.privacy.ledger import Ledger
 from dpgen.privacy.mechanisms import Exponential, Gaussian, SubsampledGaussian
 from dpgen.privacy.table import PrivateTable
+from dpgen.release import request
 from dpgen.release.recovery import Recovery
 from tests.support import QUICK, ROOT, SCHEMA, patients, recomputed_epsilon
 
@@ -101,7 +105,8 @@ def test_a_stop_at_any_write_resumes_within_epsilon(run, out, disk, drawn):
         drawn.clear()
         disk.fills_during(run, room)
         assert not (out / "synthetic.csv").exists() or pd.read_csv(out / "synthetic.csv").size
-        resumed = run(resume=True)
+        assert bool(drawn) == Recovery(out).exists == out.exists()
+        resumed = run(resume=bool(drawn))
         assert resumed.privacy["private"]
         assert recomputed_epsilon(resumed.privacy, [resumed.privacy["order"]]) <= 1
         assert sum(drawn) <= Ledger(1, 1e-5).rho * (1 + 1e-6)
@@ -243,6 +248,46 @@ def test_a_finished_run_is_left_alone(run):
     pd.testing.assert_frame_equal(run(resume=True).synthetic, first)
     with pytest.raises(dpgen.InputError, match="epsilon is not as it was"):
         run(resume=True, epsilon=2)
+
+
+def test_resuming_a_finished_run_says_what_was_checked_and_claims_no_write(workdir, capsys):
+    command = "train --schema schema.yaml --epsilon 1 --method independent --out run --quiet --data"
+    assert main([*command.split(), "data.csv"]) == 0
+    capsys.readouterr()
+    assert main([*command.split(), "absent.csv", "--resume"]) == 0
+    said = "".join(capsys.readouterr())
+    assert "The table was not read" in said and "Wrote" not in said
+
+
+def test_a_run_resumes_on_another_device(run, out, monkeypatch):
+    """The first run stops at its second question, before anything would reach a GPU."""
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(request, "working_device", lambda name: "cuda")
+        interrupt_at(patch, 2)
+        run(device="cuda")
+    assert "device: cuda" in (out / "config.yaml").read_text()
+    assert dpgen.verify(run(device="cpu", resume=True).path)["passed"]
+    assert "device: cpu" in (out / "config.yaml").read_text()
+
+
+def test_rows_that_a_killed_save_left_are_removed(run, out, monkeypatch):
+    replace, unlink = Path.replace, Path.unlink
+
+    def killed(scratch, target):
+        if target.suffix != ".holdout":
+            return replace(scratch, target)
+        # After a kill nothing is tidied.
+        monkeypatch.setattr(Path, "unlink", mock.Mock(side_effect=OSError("killed")))
+        raise OSError("killed")
+
+    monkeypatch.setattr(Path, "replace", killed)
+    with pytest.raises(OSError, match="killed"):
+        run(holdout=0.5, method="independent")
+    assert list(out.parent.glob(".*.partial"))
+    monkeypatch.setattr(Path, "replace", replace)
+    monkeypatch.setattr(Path, "unlink", unlink)
+    run(holdout=0.5, method="independent", resume=True)
+    assert sorted(path.name for path in out.parent.iterdir()) == ["run", "run.holdout"]
 
 
 def test_a_killed_process_resumes(workdir):

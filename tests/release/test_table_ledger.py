@@ -1,10 +1,18 @@
+import errno
 import json
+import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import dpgen
+from dpgen.common import files
 from dpgen.privacy.table import PrivateTable
+from dpgen.privacy.table_ledger import TableLedger
+from dpgen.release.folder import RunWriter
 
 
 @pytest.fixture
@@ -71,3 +79,76 @@ def test_a_ledger_is_never_started_or_raised_by_accident(run, ledger, caplog):
     ledger.write_text("{}")
     with pytest.raises(dpgen.InputError, match="damaged"):
         run(cap=5)
+
+
+@pytest.mark.parametrize(
+    ("owner", "step"),
+    [(RunWriter, "write_config"), (PrivateTable, "hold_out"), (PrivateTable, "count")],
+)
+def test_a_run_that_fails_before_spending_leaves_no_booking_and_no_file(
+    run, tmp_path, monkeypatch, owner, step
+):
+    options = {"cap": 1, "out": tmp_path / "run", "holdout": 0.2}
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(owner, step, mock.Mock(side_effect=OSError(errno.ENOSPC, "No space")))
+        run(**options)
+    assert not list(tmp_path.glob("run*"))
+    assert run(**options).privacy["epsilon"] == 1
+
+
+def test_an_output_folder_that_takes_no_files_is_found_before_booking(run, ledger, monkeypatch):
+    (out := ledger.with_name("run")).mkdir()
+    opened = files.tempfile.TemporaryFile
+
+    def read_only(dir):
+        if dir == out:
+            raise OSError(errno.EROFS, "Read-only file system")
+        return opened(dir=dir)
+
+    monkeypatch.setattr(files.tempfile, "TemporaryFile", read_only)
+    with pytest.raises(dpgen.InputError, match="out: cannot write"):
+        run(cap=1, out=out)
+    assert list(ledger.parent.iterdir()) == [out]
+
+
+def test_a_resumed_run_that_fails_at_once_keeps_its_booking(run, ledger, tmp_path, monkeypatch):
+    for resume, step in ((False, "coded"), (True, "count")):
+        monkeypatch.setattr(PrivateTable, step, lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            run(cap=1, out=tmp_path / "run", resume=resume)
+    assert json.loads(ledger.read_text())["epsilon"] == 1
+
+
+def test_no_booking_is_lost_where_the_systems_locks_do_nothing(ledger, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)
+    book = TableLedger(ledger=ledger, cap=8).book
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda name: book(name, Path("run"), 1, 1e-6, None), "abcdefgh"))
+    assert json.loads(ledger.read_text())["epsilon"] == 8
+
+
+def test_a_booking_leaves_a_shared_ledger_open_to_other_accounts(ledger):
+    book = TableLedger(ledger=ledger, cap=2).book
+    book("a", Path("run"), 1, 1e-6, None)
+    ledger.chmod(0o664)
+    umask = os.umask(0o077)
+    try:
+        book("b", Path("run"), 1, 1e-6, None)
+    finally:
+        os.umask(umask)
+    assert [(path, path.stat().st_mode & 0o777) for path in ledger.parent.iterdir()] == [
+        (ledger, 0o664)
+    ]
+
+
+def test_a_ledger_that_cannot_be_locked_or_replaced_is_refused_with_the_cause(
+    run, ledger, monkeypatch
+):
+    monkeypatch.setattr(files, "LOCK_SECONDS", 0)
+    with files.exclusive(ledger, "ledger"), pytest.raises(dpgen.InputError, match="is in use"):
+        run(cap=1)
+    denied = PermissionError(errno.EPERM, "Operation not permitted")
+    monkeypatch.setattr(TableLedger, "_write", mock.Mock(side_effect=denied))
+    with pytest.raises(dpgen.InputError, match=r"ledger: cannot write .* not permitted"):
+        run(cap=1)
+    assert not list(ledger.parent.iterdir())

@@ -66,7 +66,7 @@ def test_weak_and_other_guarantees_are_not_dressed_up(train):
 
 def test_the_page_names_the_unit_and_what_the_schema_took_from_the_rows(train):
     columns = {"who": {"type": "id"}, "age": {"type": "integer"}, "ward": {"type": "category"}}
-    schema = {"unit": "who", "confirmed": True, "columns": columns}
+    schema = {"unit": "who", "confirmed": True, "drafted": True, "columns": columns}
     rows = patients(4000).assign(who=np.arange(4000) // 2)
     run = train(rows, schema, method="independent", epsilon=3, insecure_noise_seed=None)
     page = words(run.path / "report.html")

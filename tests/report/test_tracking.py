@@ -197,6 +197,27 @@ def test_a_missing_login_or_network_leaves_the_run_whole_and_tracked_offline(
     assert len(Stored(home).all("artifact")) == 1
 
 
+def test_neither_the_working_folder_nor_the_environment_adds_to_what_is_sent(home, monkeypatch):
+    for name in ("config-defaults.yaml", "extra.yaml"):
+        (home / name).write_text("canary: {value: 1}")
+    added = dict.fromkeys(["NAME", "NOTES", "TAGS", "RUN_GROUP", "GIT_COMMIT"], "canary")
+    added["SWEEP_PARAM_PATH"] = str(home / "extra.yaml")
+    added |= {"LAUNCH": "true", "CONFIG": '{"canary": 1}', "ENTITY": "trust", "RUN_ID": "named"}
+    for name, value in added.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    with tracked_run(Config(wandb="offline"), home / "run", private=True):
+        pass
+    assert wandb.setup().settings.run_notes == "canary", "the caller's own runs keep theirs"
+    wandb.teardown()
+    stored = Stored(home)
+    assert "canary" not in "".join(map(str, stored.records))
+    assert (stored.run.entity, stored.run.run_id, stored.config["private"]) == (
+        "trust",
+        "named",
+        True,
+    )
+
+
 def test_a_broken_wandb_costs_no_run(train, home, monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "wandb", None)
     assert len(train(method="independent", wandb="offline").synthetic) > 400

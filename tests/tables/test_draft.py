@@ -12,7 +12,7 @@ import dpgen
 from dpgen.cli.main import main
 from dpgen.tables.schema import load_schema
 from tests.release.test_folder import STORED
-from tests.support import visits
+from tests.support import SCHEMA, visits
 
 ROWS = 200
 RNG = np.random.default_rng(0)
@@ -43,6 +43,17 @@ def test_a_draft_is_refused_until_it_is_confirmed_and_the_run_says_so(workdir, c
 def test_a_schema_that_was_written_by_hand_is_recorded_as_declared(train):
     provenance = train(method="independent").privacy["provenance"]
     assert provenance == {"schema_origin": "declared", "paid_for": []}
+
+
+def test_a_confirmed_schema_from_a_codebook_is_not_called_a_draft(train):
+    run = train(schema=SCHEMA | {"confirmed": True}, method="independent")
+    assert run.privacy["provenance"]["schema_origin"] == "confirmed by the keeper as public"
+    assert "drafted" not in (run.path / "report.html").read_text()
+
+
+def test_deleting_the_line_does_not_confirm_a_draft(train):
+    with pytest.raises(dpgen.InputError, match="'confirmed: true'"):
+        train(schema=SCHEMA | {"drafted": True})
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,8 @@ FORMS = {
     "tabs": CLEAN.replace(",", "\t"),
     "byte-order mark": "\ufeff" + CLEAN,
     "CRLF": CLEAN.replace("\n", "\r\n"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "doubled carriage returns": CLEAN.replace("\n", "\r\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "title": 'Ward "B, 2024\nage of patients,,,,\n\n' + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n,,,,\n"),
@@ -38,7 +40,7 @@ FORMS = {
     "spaces": CLEAN.replace(",", " , "),
     "trailing separators": CLEAN.replace("\n", ",,\n"),
     "other order, other columns": "id,ill,ward,packs,smokes,age\na,no,7,1.50,yes,40.0\n"
-    '"b\nc",yes,NA,,no,7\n',
+    '"b,c",yes,NA,,no,7\n',
 }
 
 
@@ -70,7 +72,8 @@ def test_another_encoding_is_named_and_never_guessed(read):
         (CLEAN + "1,no,1e999,NA,no\n", "'1e999' is not a finite number"),
         (CLEAN + "1,no\n", "line 4: 2 cell(s), but the header has 5"),
         (CLEAN + "1,no,1,5,NA,no\n", "line 4: 6 cell(s)"),
-        (CLEAN + '1,no,,"NA,no\n1,no,,NA,no\n', "line 4: unexpected end of data"),
+        (CLEAN + '1,no,,"NA,no\n1,no,,NA,no\n', "line 4: unexpected end of data, in a quoted"),
+        (CLEAN + "1,no,,NA,no\r2,no,,NA,no\n", "line 4: a lone carriage return"),
     ],
 )
 def test_a_bad_file_names_its_fault(read, text, message):

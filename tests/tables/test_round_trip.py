@@ -1,22 +1,17 @@
-import io
 from contextlib import suppress
 from datetime import date, timedelta
-from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dpgen import InputError
 from dpgen.common.progress import silent
 from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.table import PrivateTable
 from dpgen.synthesizers.columns import measure_columns
-from dpgen.tables import csv_files
 from dpgen.tables.cells import UNREADABLE, CellError, ColumnReader, cell_reader
 from dpgen.tables.export import export
-from dpgen.tables.header import Header
 from dpgen.tables.read import read_table
 from dpgen.tables.schema import Category, load_schema
 from dpgen.tables.source import Dialect
@@ -101,53 +96,6 @@ def test_a_cell_among_any_others_is_read_as_it_would_be_alone(spec, cells, decim
         with suppress(CellError):
             alone[at] = cell_reader(*given)(cell)
     np.testing.assert_array_equal(ColumnReader(*given).values(pa.array(cells)), alone)
-
-
-PIECES = [
-    "a",
-    "1",
-    "",
-    " ",
-    '"',
-    '""',
-    '"b"',
-    '"c,d"',
-    '"e\nf"',
-    '"g""h"',
-    "\ufeff",
-    "\0",
-    "\\",
-    "NA",
-]
-TYPED_CELLS = st.lists(st.sampled_from(PIECES), max_size=2).map("".join)
-TYPED_LINES = st.tuples(
-    st.one_of(
-        *(
-            st.lists(TYPED_CELLS, min_size=least, max_size=most)
-            for least, most in [(2, 2)] * 4 + [(0, 3)]
-        )
-    ),
-    st.sampled_from(["\n", "\r\n", "\r", ""]),
-)
-
-
-@settings(max_examples=400)
-@given(st.lists(TYPED_LINES, max_size=4), st.sampled_from(",\t|"), st.sampled_from([1, 9, 999]))
-def test_blocks_and_the_fast_cutter_change_no_cell_and_no_message(rows, separator, block):
-    text = "".join(",".join(cells) + end for cells, end in rows).replace(",", separator)
-
-    def cut():
-        records = csv_files.Records(Header(1, separator, ["x", "y"]), [1, 0], 0, "file")
-        try:
-            chunks = list(records.chunks(io.StringIO(text, newline="")))
-        except InputError as error:
-            return str(error)
-        return [row for c in chunks for row in zip(c.labels, *c.columns, strict=True)]
-
-    with mock.patch.object(csv_files.Records, "_plain", return_value=None):
-        slowly = cut()
-    with mock.patch.object(csv_files, "BLOCK_CHARACTERS", block):
-        assert cut() == slowly
 
 
 def test_the_file_has_the_schemas_spellings_and_warns_of_formulas(tmp_path, caplog):
