@@ -15,7 +15,7 @@ from dpgen.estimation.histograms import BinsConfig
 
 # A tail holds at most this proportion of the rows, and its origin has at most that beyond it.
 MOST_IN_TAIL, MOST_BEYOND_ORIGIN = 0.6, 0.95
-# The grid of the posterior: Weibull shapes from heavier than lognormal to a cliff, and log hazard ratios.
+# The grid of the posterior: Weibull shapes, from very heavy to a cliff, and log hazard ratios.
 SHAPES, LOG_HAZARDS = (
     each.reshape(-1, 1)
     for each in np.meshgrid(np.geomspace(0.2, 40, 32), np.linspace(-1.5, 1.5, 31))
