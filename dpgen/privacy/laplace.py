@@ -19,7 +19,7 @@ from dpgen.tables.schema import Number, Schema
 from dpgen.tables.source import Dialect
 from dpgen.tables.table import Table, TableSource
 
-# Values snap to a grid this many times finer than the noise, where rounded noise misses no point.
+# Values snap to a grid this many times finer than the noise, so noise can reach every point.
 STEPS_A_SCALE = 4096
 LARGEST_SCALE = 1e100
 
@@ -74,7 +74,7 @@ def _perturbed(table: Table, scale: float, secret: np.random.Generator) -> Table
 
 
 def _standard_laplace(size: int, secret: np.random.Generator) -> Floats:
-    """Whole scales by coins, then the fraction. One float alone would cut the tail, and add a δ."""
+    """Coin tosses give the whole part, as one uniform draw would cut off the tail and add a δ."""
     wholes, going = np.zeros(size), np.arange(size)
     while len(going := going[secret.random(len(going)) < math.exp(-1)]):
         wholes[going] += 1

@@ -57,15 +57,15 @@ def settled_config(request: Request) -> Config:
     if request.schema.undeclared:
         defaults[domains.STAGE] = domains.default_share(request.schema)
     given = config.budget.model_dump(exclude_none=True)
-    shares = {stage: given.get(stage, share) for stage, share in defaults.items()}
-    adapt = shares == defaults if config.adapt_budget is None else config.adapt_budget
+    fractions = {stage: given.get(stage, default) for stage, default in defaults.items()}
+    adapt = fractions == defaults if config.adapt_budget is None else config.adapt_budget
     seed = secrets.randbits(32) if config.seed is None else config.seed
     method = method.settled(request.schema, seed)
     config = config.settled_by(method).model_copy(
         update={
             "seed": seed,
             "device": working_device(config.device),
-            "budget": BudgetConfig(**shares),
+            "budget": BudgetConfig(**fractions),
             "adapt_budget": adapt and method.adapts_budget,
         }
     )

@@ -66,7 +66,7 @@ class Upload:
 
 
 def send(upload: Upload, mode: Literal["offline", "online"], names: TrackingConfig) -> None:
-    """The work is done and paid for by now, so no fault of W&B's is more than a warning."""
+    """The budget is spent by now, so no fault of W&B's is more than a warning."""
     try:
         _send(upload, mode, names)
     except Exception as error:

@@ -16,7 +16,11 @@ from dpgen.tables.columns import TRUTHS, Boolean, Category, Column, Date, Number
 from dpgen.tables.dates import in_centuries, readings
 
 UNLISTED = -1  # in place of a position, in a category that has an `other`
+UNREADABLE = math.inf  # in place of a value, where the cell is refused
+MOST_REMEMBERED = 200_000
 
+_DATE_AND_TIME = r"^(\d+[-/.]\d+[-/.]\d+)[ T]\d\d?:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?$"
+_DATE_PARTS = {"Y": r"(?P<Y>[1-9]\d{3})", "m": "(?P<m>0[1-9]|1[012])", "d": r"(?P<d>[0-3]\d)"}
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
 _GROUPED_NUMBER = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:[, ']\d{3})+|(?:,\d\d)+,\d{3})(\.\d*)?"),
@@ -29,7 +33,7 @@ class CellError(ValueError):
 
 
 class _Unknown(CellError):
-    """The search for a near value is slow among thousands, so it waits until it is shown."""
+    """An unlisted category. Finding the nearest value is slow, so only `str` does it."""
 
     def __str__(self) -> str:
         text, values = self.args
@@ -56,7 +60,7 @@ def _unambiguous(keys: Iterable[Hashable]) -> dict[Hashable, int]:
 
 
 def _as_number(text: str) -> Decimal | None:
-    """What `1`, `1.0` and `1,0` share. `1,000` could be a thousand, so it matches nothing."""
+    """The number behind `1`, `1.0` or `1,0`. `1,000` is ambiguous, and gives None."""
     if not _GROUPED_NUMBER["."].fullmatch(text):
         text = text.replace(",", ".")
     return Decimal(text) if _PLAIN_NUMBER.fullmatch(text) else None
@@ -81,6 +85,7 @@ def missing_values(column: Number, missing: Iterable[str]) -> list[float]:
 def cell_reader(
     column: Column, missing: Iterable[str], decimal: str | None, comma_separated: bool
 ) -> Callable[[str], float]:
+    """A function from a cell's text to its value, which raises CellError if it has none."""
     missing_words = {"", *map(fold, missing)}
 
     def read_missing() -> float:
@@ -182,14 +187,9 @@ def _read_date(text: str, column: Date) -> float:
     raise CellError(f"{quote(text)} is not a date like {example}. {remedy}")
 
 
-UNREADABLE = math.inf
-MOST_REMEMBERED = 200_000
-
-_DATE_AND_TIME = r"^(\d+[-/.]\d+[-/.]\d+)[ T]\d\d?:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?$"
-_DATE_PARTS = {"Y": r"(?P<Y>[1-9]\d{3})", "m": "(?P<m>0[1-9]|1[012])", "d": r"(?P<d>[0-3]\d)"}
-
-
 class ColumnReader:
+    """As `cell_reader`, for many cells. Plain numbers and dates are read all at once."""
+
     def __init__(
         self, column: Column, missing: Iterable[str], decimal: str | None, comma_separated: bool
     ) -> None:
@@ -199,7 +199,7 @@ class ColumnReader:
         self._known: dict[str, float] = {}
 
     def values(self, texts: pa.Array) -> Floats:
-        """UNREADABLE where `problem` has something to say."""
+        """Each text's value, or UNREADABLE. `problem` then says why."""
         coded = texts.dictionary_encode()
         distinct, found = coded.dictionary, np.zeros(len(coded.dictionary))
         plain: Bools = np.zeros(len(found), dtype=bool)

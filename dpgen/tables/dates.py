@@ -66,6 +66,7 @@ def readings(text: str, pattern: str) -> set[Reading]:
 
 
 def _orders(parts: list[str], text: str, pattern: str) -> list[str]:
+    """The orders of day, month and year that the text and the declared format allow."""
     if parts[0].isalpha():
         return ["mdy"]
     if len(parts[0]) == 4:

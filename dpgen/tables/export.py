@@ -95,7 +95,7 @@ def _cell_writer(book: Any, sheet: Any, column: Column) -> Callable[[int, int, f
 
 
 def write_text(sheet: Any, row: int, at: int, text: str) -> None:
-    """Never as a formula, a number or a link. XlsxWriter takes `<r>...</r>` for its own markup."""
+    """Never as a formula, a number or a URL. XlsxWriter takes `<r>...</r>` for its own markup."""
     if text.startswith("<r>") and text.endswith("</r>"):
         sheet.write_rich_string(row, at, text[0], text[1], text[2:])
     else:

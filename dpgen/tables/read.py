@@ -48,6 +48,7 @@ def read_private(
 
 
 def read_unclamped(source: TableSource, schema: Schema, dialect: Dialect) -> Table:
+    """For a release, whose numbers may lie outside the bounds under `laplace`."""
     return _read(source, schema, dialect, "data", ids=())[0]
 
 
@@ -152,6 +153,7 @@ def _numbered(texts: list[pa.Array], schema: Schema) -> Ints:
 
 
 def _folded(ids: pa.Array) -> pa.Array:
+    """Without differences of case, spacing, or the zeros that a spreadsheet adds and drops."""
     ids = pc.utf8_trim_whitespace(pc.utf8_lower(pc.utf8_normalize(ids, "NFKC")))
     ids = pc.replace_substring_regex(ids, r"\s+", " ")
     return pc.replace_substring_regex(ids, r"^(-?)0*(\d+)([.,]0{1,2})?$", r"\1\2")

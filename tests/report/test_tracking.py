@@ -20,7 +20,7 @@ import dpgen
 from dpgen.cli.main import main
 from dpgen.common.progress import Progress
 from dpgen.release.config import Config
-from dpgen.report import tracking as tracking_module
+from dpgen.report import tracking
 from dpgen.report.uploads import tracked_run
 from tests.support import QUICK, ROOT, SCHEMA, logistic_rows, logistic_schema, patients
 
@@ -67,7 +67,7 @@ class Stored:
 def own_folders(home):
     """W&B's environment, with everything that it writes under `home`."""
     kinds = ("CACHE", "CONFIG", "DATA")
-    return tracking_module.ENVIRONMENT | {f"WANDB_{kind}_DIR": str(home / kind) for kind in kinds}
+    return tracking.ENVIRONMENT | {f"WANDB_{kind}_DIR": str(home / kind) for kind in kinds}
 
 
 def train_py(home, *flags):
