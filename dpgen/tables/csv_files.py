@@ -1,12 +1,14 @@
 """Reading a CSV file: finding its header, and cutting the lines below it into records.
 
-No line may change how another is read. So one line is one record, unless the keeper has said that
-quoted cells span lines: otherwise a stray quotation mark would swallow the rows after it.
+No row may change how another is read, yet a stray quotation mark swallows the lines after it. So a
+record may span lines only if its later lines have too few separators to be a row, or the keeper has
+said that cells span lines.
 """
 
 import csv
 import logging
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -148,8 +150,8 @@ class _Records:
             for cells in reader:
                 first, last = last + 1, header.line + reader.line_num
                 text = "".join(cells)
-                filled = bool(text) and not text.isspace()
-                if last > first:
+                filled = bool(text.strip()) or header.separator in text
+                if last > first and self._could_hide_a_row(cells):
                     self._check_span(cells, first, last)
                 if not (filled or (self._keeps_blanks and len(cells) >= width)):
                     continue
@@ -183,15 +185,21 @@ class _Records:
             if sum(part.count(header.separator) for part in wrapped) >= max(1, self._width - 1):
                 self._check_span([name], header.line - len(wrapped), header.line)
 
+    def _could_hide_a_row(self, cells: Sequence[str]) -> bool:
+        """Whether a record has a row's worth of separators after its first line."""
+        separator = self._header.separator
+        later_lines = re.split("[\r\n]", separator.join(cells), maxsplit=1)[-1]
+        return later_lines.count(separator) >= self._width - 1
+
     def _check_span(self, cells: Sequence[str], first: int, last: int) -> None:
-        """A category that the schema lists with a line break needs no flag."""
+        """Refuse a record that could hide a row, unless the flag or the schema expects it."""
         broken = {cell.replace("\r\n", "\n") for cell in cells if "\n" in cell or "\r" in cell}
         if broken <= self._declared:
             return
         if not self._multiline:
             raise self._fault(
                 first,
-                f"a quoted cell runs on to line {last}, which would make one row of those lines. "
+                f"a quoted cell runs on to line {last}, and may have swallowed other rows. "
                 "Remove a stray quotation mark; or, if cells do span lines, add --multiline.",
             )
         self._longest_span = max(self._longest_span, (first, last), key=lambda s: s[1] - s[0])

@@ -37,6 +37,7 @@ ROWS = [
     "1.1,40,01,0.50,TRUE,01,01122021,seen",
     "1.10,-9,02,1e1,false,2,13042021,5'11\"",
     '+3,007,+7,2.0,True,3,02022022,"a, ""b"""',
+    '4,9,01,1,TRUE,2,30062020,"\nwrapped, note"',
     "3,8,-0,.25,FALSE,1,30062020,",
 ]
 SOUND_CELLS = ["9", "50", "01", "0.5", "TRUE", "2", "01012021", "seen"]
@@ -126,6 +127,12 @@ def test_cells_that_span_lines_are_read_with_the_flag(tmp_path):
     table, _ = read_private(path, load_schema(NOTES), Dialect(multiline=True))
     assert table.values.tolist() == [[20], [21], [22]]
     assert dpgen.draft_schema(path, multiline=True)["columns"]["age"]["max"] == 22
+
+
+def test_a_quote_that_swallows_only_the_next_row_is_refused(tmp_path):
+    (path := tmp_path / "t.csv").write_text('age,notes\n50,"\n41,5\'11"\n22,seen\n')
+    with pytest.raises(dpgen.InputError, match="line 2: a quoted cell runs on to line 3"):
+        read_private(path, load_schema(NOTES), Dialect())
 
 
 def test_a_stray_quote_in_the_header_swallows_no_row(tmp_path):

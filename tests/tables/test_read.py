@@ -36,6 +36,9 @@ FORMS = {
     "title": 'Ward "B, 2024\nage of patients,,,,\n\n' + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n,,,,\n"),
     "a wrapped header": CLEAN.replace("smokes", '"smokes\n"'),
+    "a wrapped note": CLEAN.replace("\n", ',"seen,\n\nand sent, home"\n').replace(
+        '"seen,\n\nand sent, home"', "notes", 1
+    ),
     "upper case": CLEAN.upper(),
     "spaces": CLEAN.replace(",", " , "),
     "trailing separators": CLEAN.replace("\n", ",,\n"),
@@ -138,7 +141,7 @@ def test_a_frame_reads_like_its_file():
     ).assign(ill=pd.Categorical(["no", "yes"]))
     np.testing.assert_array_equal(read_table(frame, load_schema(SCHEMA), Dialect()).values, VALUES)
     with pytest.raises(InputError, match="row 1, column 'packs': 'inf'"):
-        read_table(frame.fillna(np.inf), load_schema(SCHEMA), Dialect())
+        read_table(frame.fillna({"packs": np.inf}), load_schema(SCHEMA), Dialect())
 
 
 CODED_MISSING = {
