@@ -10,16 +10,18 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import nn
 
 from dpgen.common.types import Ints
-from dpgen.gan.modules import DISCRIMINATOR_RATE
-from dpgen.gan.networks import Architecture, Discriminator, discriminator_optimizer
+from dpgen.gan.config import DISCRIMINATOR_LR
+from dpgen.gan.networks import discriminator_optimizer
 from dpgen.marginals.one_hot import device_of, one_hot
 from dpgen.privacy.curator import Curator
+from dpgen.privacy.default_discriminator import Discriminator
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.ledger import Allowance, Ledger
 
@@ -32,7 +34,7 @@ Step = Callable[[], None]
 
 
 def plain_step(network: nn.Module, codes: Ints, fakes: torch.Tensor) -> Step:
-    optimizer, rng = discriminator_optimizer(network, DISCRIMINATOR_RATE), np.random.default_rng(0)
+    optimizer, rng = discriminator_optimizer(network, DISCRIMINATOR_LR), np.random.default_rng(0)
     signs = torch.cat([fakes.new_ones(len(fakes)), -fakes.new_ones(len(fakes))])
 
     def step() -> None:
@@ -44,12 +46,14 @@ def plain_step(network: nn.Module, codes: Ints, fakes: torch.Tensor) -> Step:
     return step
 
 
-def private_step(network: nn.Module, codes: Ints, fakes: torch.Tensor) -> Step:
+def private_step(
+    network: nn.Module, codes: Ints, fakes: torch.Tensor, opacus: bool = False
+) -> Step:
     ledger = Ledger(1, 1e-5)
     private = PrivateCodes(codes, SIZES, Curator(ledger))
     plan = private.plan_steps(Allowance("gan", ledger.rho), STEPS * TURNS, len(fakes), ROWS)
-    gradient = private.gradient_of(network, plan)
-    optimizer = discriminator_optimizer(network, DISCRIMINATOR_RATE)
+    gradient = private.gradient_of(network, replace(plan, opacus=opacus))
+    optimizer = discriminator_optimizer(network, DISCRIMINATOR_LR)
 
     def step() -> None:
         gradient.backward(fakes)
@@ -71,11 +75,11 @@ def compare(batch: int, width: int, device: torch.device) -> list[float]:
     """The three medians. The steps take turns, so that a busy machine slows them alike."""
     codes = np.random.default_rng(0).integers(SIZES, size=(ROWS, len(SIZES)), dtype=np.int16)
     fakes = one_hot(codes[:batch], SIZES, device)
-    networks = [Discriminator(Architecture(SIZES, 1, 1, width)).to(device) for _ in range(3)]
+    networks = [Discriminator(SIZES, (), width).to(device) for _ in range(3)]
     steps = [
         plain_step(networks[0], codes, fakes),
         private_step(networks[1], codes, fakes),
-        private_step(nn.Sequential(networks[2]), codes, fakes),  # wrapped, it goes to Opacus
+        private_step(networks[2], codes, fakes, opacus=True),
     ]
     turns = [[milliseconds(step, device) for step in steps] for _ in range(TURNS)]
     return [statistics.median(times) for times in zip(*turns, strict=True)]

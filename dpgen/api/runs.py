@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from dpgen.common.errors import InputError, OptionError
+from dpgen.common.errors import InputError, OptionError, quote
 from dpgen.common.files import make_folder
 from dpgen.common.settings import Seed, Settings
 from dpgen.common.types import PathLike
 from dpgen.estimation.drawing import Where, parse_where
 from dpgen.evaluation.verification import verification
+from dpgen.gan.networks import MakeDiscriminator, MakeGenerator
 from dpgen.release.config import MAX_ROWS, Rows
 from dpgen.release.folder import MANIFEST, PRIVACY, SYNTHETIC, copy_run, read_run
 from dpgen.tables.export import check_export, export
@@ -61,9 +62,26 @@ class Run:
         """The training steps that have a checkpoint."""
         return self._stored.steps
 
-    def checkpoint(self, step: int) -> tuple[nn.Module, nn.Module]:
-        """The generator and the discriminator after a step, on the CPU."""
-        checkpoint = self._stored.checkpoint(step)
+    def checkpoint(
+        self,
+        step: int,
+        *,
+        generator: MakeGenerator | None = None,
+        discriminator: MakeDiscriminator | None = None,
+    ) -> tuple[nn.Module, nn.Module]:
+        """The generator and the discriminator after a step, on the CPU.
+
+        Args:
+            step: One of `steps`.
+            generator: For a run with your own generator, the function that `train` was given.
+            discriminator: Likewise. A run holds weights, and never code.
+        """
+        for option, make in {"generator": generator, "discriminator": discriminator}.items():
+            if (name := self._stored.privacy.get("custom_code", {}).get(option)) and not make:
+                raise OptionError(option, f"is required, as this run's was made by {quote(name)}.")
+            if make and not name:
+                raise OptionError(option, "is not needed, as this run's is the built-in one.")
+        checkpoint = self._stored.checkpoint(step, generator, discriminator)
         return checkpoint.generator, checkpoint.discriminator
 
 

@@ -2,12 +2,12 @@
 
 import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import StrictBool
 
@@ -17,6 +17,7 @@ from dpgen.common.progress import Progress, Watcher
 from dpgen.common.settings import Seed, Settings
 from dpgen.common.types import PathLike
 from dpgen.evaluation.plan import Plan, plan
+from dpgen.gan.networks import MakeDiscriminator, MakeGenerator
 from dpgen.privacy.table_ledger import TableLedger
 from dpgen.release.config import Config, ConfigSource, load_config
 from dpgen.release.request import Request
@@ -30,6 +31,14 @@ from dpgen.tables.read import read_undeclared
 from dpgen.tables.schema import SchemaSource, load_schema
 from dpgen.tables.source import Dialect
 from dpgen.tables.table import TableSource
+
+if TYPE_CHECKING:
+    from lightning import Callback
+    from lightning.pytorch.loggers import Logger
+
+    from dpgen.gan.modules import GAN
+
+GAN_CODE = ("generator", "discriminator", "module", "callbacks", "logger")
 
 
 class _Switches(Settings):
@@ -63,12 +72,49 @@ def train(
     cap: float | None = None,
     cap_delta: float | None = None,
     progress: bool = True,
+    gan: Mapping[str, Any] | None = None,
+    generator: MakeGenerator | None = None,
+    discriminator: MakeDiscriminator | None = None,
+    module: "type[GAN] | None" = None,
+    callbacks: "Sequence[Callback] | None" = None,
+    logger: "Logger | Sequence[Logger] | None" = None,
 ) -> Run:
     """Spend (epsilon, delta) on a private table, and write a run to the new folder `out`.
 
-    The arguments are the flags of `dpgen train`. One left as None takes its value from `config`,
-    or else its default; epsilon has none. Bad input raises InputError before anything is spent.
-    A budget is spent once, so a run is always stored: by default in runs/DATE-TIME.
+    An argument left as None takes its value from `config`, or else its default. Bad input raises
+    InputError before anything is spent. Those up to `progress` are the flags of `dpgen train`.
+
+    Args:
+        data: The private table, as a DataFrame or a path.
+        schema: Its columns, bounds and categories, as a dict or a path. It is taken as public.
+        out: A budget is spent once, so a run is always stored: by default in runs/DATE-TIME.
+        epsilon: The budget of the whole run. It has no default.
+        delta: 1e-5 by default.
+        method: A built-in method's name, or your own `dpgen.synthesizers.Synthesizer`.
+        config: Further options, as a dict or a path.
+        rows: The number of rows to write; by default the noisy count.
+        public: Rows that need no protection, for pmw-pub or to start a GAN from.
+        holdout: The proportion of rows to set aside for `score`.
+        seed: For weights and sampling. It never reaches the noise.
+        device: "auto", "cpu" or "cuda".
+        wandb: "off", "offline" or "online".
+        encoding: That of the file; utf-8 by default.
+        decimal: "." or ",", where a number is ambiguous.
+        insecure_noise_seed: For tests: it fixes the noise, and all privacy is lost.
+        non_private: A GAN baseline with no noise, and no privacy.
+        resume: Go on with the stopped run in `out`, within the same epsilon.
+        ledger: A file that adds up all runs on this table.
+        cap: For a new ledger, the most epsilon that they may spend.
+        cap_delta: And the most delta.
+        progress: Whether to show a progress bar.
+        gan: Entries over the config's `gan`, such as {"loss": "hinge", "generator_lr": 1e-3}.
+        generator: `make(sizes, latent)` gives a module from [B, latent] to logits [B, sum(sizes)],
+            where `sizes` are the columns' numbers of codes.
+        discriminator: `make(sizes)` gives a module from one-hot rows [B, sum(sizes)] to logits [B].
+            One that mixes the rows of a batch is refused.
+        module: A subclass of `dpgen.gan.DPGAN`, or of `PATEGAN` under PATE.
+        callbacks: Lightning callbacks for the GAN's steps. They are given no private row.
+        logger: A Lightning logger for the same. Its time stamps are not private.
     """
     request = _request(**locals())
     watch_and_train(request, progress)
@@ -91,7 +137,8 @@ def _request(
     def given(kind: type[Settings]) -> dict[str, Any]:
         return {name: rest[name] for name in kind.model_fields if rest.get(name) is not None}
 
-    options, code = given(Config), {}
+    options = given(Config)
+    code = {name: rest[name] for name in GAN_CODE if rest[name] not in (None, False, [], ())}
     if not isinstance(method := options.get("method", ""), str):
         if not isinstance(method, Synthesizer):
             problem = "should be a method's name, or an instance of dpgen.synthesizers.Synthesizer."

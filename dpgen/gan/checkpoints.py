@@ -1,6 +1,5 @@
 """The checkpoint sequence: pairs of networks as they stood after chosen steps."""
 
-import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -10,35 +9,47 @@ import torch
 from torch import nn
 
 from dpgen.common.files import write_bytes
-from dpgen.gan.networks import Architecture, Discriminator, Generator
+from dpgen.gan.networks import Architecture, Generator, MakeDiscriminator, MakeGenerator
+from dpgen.marginals.one_hot import detached_copy
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     step: int
     generator: Generator
-    discriminator: Discriminator
+    discriminator: nn.Module
 
     @classmethod
-    def snapshot(cls, step: int, generator: Generator, discriminator: Discriminator) -> Self:
+    def snapshot(cls, step: int, generator: Generator, discriminator: nn.Module) -> Self:
         """Copies, because the live networks go on changing."""
-        return cls(step, copy.deepcopy(generator), copy.deepcopy(discriminator))
+        return cls(step, detached_copy(generator).eval(), detached_copy(discriminator).eval())
 
     @classmethod
-    def load(cls, folder: Path, step: int, architecture: Architecture) -> Self:
+    def load(
+        cls,
+        folder: Path,
+        step: int,
+        architecture: Architecture,
+        make_g: MakeGenerator | None = None,
+        make_d: MakeDiscriminator | None = None,
+    ) -> Self:
         """The pair on the CPU, wherever it was trained."""
         with torch.random.fork_rng(devices=[]):
-            checkpoint = cls(step, *architecture.networks())
-        checkpoint._pair().load_state_dict(
-            safetensors.torch.load_file(checkpoint_path(folder, step))
-        )
+            checkpoint = cls(step, *architecture.networks(make_g, make_d))
+        weights = safetensors.torch.load_file(checkpoint_path(folder, step))
+        checkpoint._pair().eval().load_state_dict(weights)
         return checkpoint
 
     def save(self, folder: Path) -> Path:
         folder.mkdir(exist_ok=True)
         path = checkpoint_path(folder, self.step)
-        write_bytes(path, safetensors.torch.save(self._pair().state_dict()))
+        write_bytes(path, self.to_bytes())
         return path
+
+    def to_bytes(self) -> bytes:
+        # Copies, as safetensors refuses weights that two layers share.
+        state = self._pair().state_dict().items()
+        return safetensors.torch.save({name: values.contiguous().clone() for name, values in state})
 
     def _pair(self) -> nn.Module:
         return nn.ModuleDict({"generator": self.generator, "discriminator": self.discriminator})

@@ -1,202 +1,170 @@
 """The Lightning modules: DP-GAN, and PATE-GAN (Jordon, Yoon and van der Schaar 2019)."""
 
-import logging
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import lightning
-import numpy as np
 import torch
-from lightning.fabric.plugins.environments.lightning import LightningEnvironment
-from torch import nn
+from torch import Tensor, nn
 
-from dpgen.common.progress import Report
-from dpgen.estimation.pool import LEAST_PROBABILITY
-from dpgen.gan.networks import (
-    BETAS,
-    AuxiliaryDiscriminator,
-    Discriminator,
-    Generator,
-    discriminator_optimizer,
-)
-from dpgen.marginals.signal import signal
-from dpgen.privacy.discriminators import StepPlan
+from dpgen.gan.config import BETAS, DISCRIMINATOR_DECAY, DISCRIMINATOR_LR, GENERATOR_LR
+from dpgen.gan.losses import LOSSES
+from dpgen.gan.networks import Generator, TanhGenerator, discriminator_optimizer
+from dpgen.privacy.default_discriminator import Discriminator
+from dpgen.privacy.discriminators import PrivateGradient, StepPlan
 from dpgen.privacy.handle import PrivateCodes
-from dpgen.privacy.ledger import Allowance
-from dpgen.privacy.teachers import WIDTH, VotePlan
+from dpgen.privacy.teachers import Teachers, VotePlan
 
-GENERATOR_RATE = 3e-3
-DISCRIMINATOR_RATE = 2e-2
 CLASS_WEIGHT = 0.1  # more drives the classes further apart than they are
-STEPS_A_READING = 10  # reading the loss waits for the device
-SIGNAL_PER_STEP = 10
-STEPS = (100, 2_000)
-
-
-def default_steps(noisy_rows: int, allowance: Allowance) -> int:
-    """More steps only split the same evidence more finely, so their number follows it."""
-    return int(np.clip(signal(noisy_rows, allowance.rho) / SIGNAL_PER_STEP, *STEPS))
+LABELS_A_STEP = 64
 
 
 class GAN(lightning.LightningModule):
-    """A batch is a step's number. The rows stay behind the handle, where no callback sees them."""
+    """What DPGAN and PATEGAN share. `dpgen.train` builds the module, and its Trainer.
+
+    A batch is a step's number, from 1. The rows stay behind the handle, so all that a subclass, a
+    callback or a logger is given is covered by the guarantee. A subclass's `__init__` should pass
+    on `*args` and `**kwargs`.
+
+    Args:
+        generator: Maps latent vectors to each code's probability.
+        discriminator: Maps one-hot rows to logits.
+        private: The handle on the rows. Internal.
+        plan: The steps, their noise and their cost. Internal.
+        rng: For latents and fakes.
+        loss: "logistic", "hinge" or "wasserstein".
+        generator_lr: AdamW's learning rate for the generator.
+        discriminator_lr: The same for the discriminator.
+        betas: AdamW's, for both.
+        generator_decay: Weight decay on the built-in generator's output layer.
+        discriminator_decay: Weight decay on the discriminator.
+        weight_limit: The discriminator's weights are clamped to this size. By default 1 under the
+            Wasserstein loss, and otherwise none.
+
+    Attributes:
+        steps: The number of steps that the budget pays for.
+        hparams: The arguments from `loss` on, with `steps` and `batch_size`.
+    """
 
     def __init__(
         self,
         generator: Generator,
-        discriminator: Discriminator,
-        steps: int,
-        batch_size: int,
+        discriminator: nn.Module,
+        private: PrivateCodes,
+        plan: Any,
         rng: torch.Generator,
+        *,
+        loss: str = "logistic",
+        generator_lr: float = GENERATOR_LR,
+        discriminator_lr: float = DISCRIMINATOR_LR,
+        betas: tuple[float, float] = BETAS,
+        generator_decay: float = 0.0,
+        discriminator_decay: float = DISCRIMINATOR_DECAY,
+        weight_limit: float | None = None,
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.generator, self.discriminator = generator, discriminator
-        self.steps, self._batch_size, self._rng = steps, batch_size, rng
-        self.generator_rate, self.link_decay = GENERATOR_RATE, 0.0
-
-    def discriminator_backward(self, fakes: torch.Tensor) -> None:
-        """Put a private gradient in the discriminator's `.grad`."""
-        raise NotImplementedError
+        self.steps: int = plan.steps
+        self._private, self._plan, self._rng, self._loss = private, plan, rng, LOSSES[loss]
+        # By name, so that the handle can never reach a logger or a Lightning checkpoint.
+        self.save_hyperparameters(
+            {
+                "steps": plan.steps,
+                "batch_size": plan.batch_size,
+                "loss": loss,
+                "generator_lr": generator_lr,
+                "discriminator_lr": discriminator_lr,
+                "betas": list(betas),
+                "generator_decay": generator_decay,
+                "discriminator_decay": discriminator_decay,
+                "weight_limit": weight_limit or self._loss.weight_limit,
+            }
+        )
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        links = self.generator.output.weight
-        others = [weights for weights in self.generator.parameters() if weights is not links]
+        """The discriminator's optimizer, and then the generator's."""
+        options, generator = self.hparams, self.generator
+        betas = tuple(options["betas"])
+        decayed = generator.output.weight if isinstance(generator, TanhGenerator) else None
         groups = [
-            {"params": [links], "weight_decay": self.link_decay / max(self.steps, STEPS[0])},
-            {"params": others, "weight_decay": 0},
+            {"params": [w for w in generator.parameters() if w is not decayed], "weight_decay": 0},
+            {"params": [w for w in generator.parameters() if w is decayed]},
         ]
+        rate, decay = options["discriminator_lr"], options["discriminator_decay"]
         return [
-            discriminator_optimizer(self.discriminator, DISCRIMINATOR_RATE),
-            torch.optim.AdamW(groups, self.generator_rate, BETAS, fused=True),
+            discriminator_optimizer(self.discriminator, rate, betas, decay),
+            torch.optim.AdamW(
+                groups,
+                options["generator_lr"],
+                betas,
+                weight_decay=options["generator_decay"],
+                fused=True,
+            ),
         ]
 
-    def training_step(self, step: int) -> torch.Tensor:
+    def training_step(self, step: int) -> Tensor:
+        """One private step of the discriminator, then one of the generator, whose loss it gives."""
         for_discriminator, for_generator = self.trainer.optimizers
-        probabilities = self.generator.probabilities(self._batch_size, self._rng)
+        probabilities = self.generator.probabilities(self._plan.batch_size, self._rng)
         fakes = self.generator.fakes(probabilities, self._rng)
 
         self.discriminator_backward(fakes.detach())
         for_discriminator.step()
+        if limit := self.hparams["weight_limit"]:
+            for weights in self.discriminator.parameters():
+                weights.detach().clamp_(-limit, limit)
 
-        generator_loss = nn.functional.softplus(-self.discriminator(fakes)).mean()
-        if isinstance(self.discriminator, AuxiliaryDiscriminator):
-            generator_loss += CLASS_WEIGHT * self.discriminator.class_losses(fakes).mean()
-        # Holds the generator to the noisy one-way shares, about which it would otherwise swing.
-        anchor = -self.discriminator.centre @ (probabilities.mean(dim=0) + LEAST_PROBABILITY).log()
+        loss = self.generator_loss(fakes)
+        # Without this the generator would swing about the noisy one-way proportions.
+        anchor = self.generator.one_way_loss(probabilities)
         for_generator.zero_grad()
-        self.manual_backward(generator_loss + anchor, inputs=list(self.generator.parameters()))
+        trained = [weights for weights in self.generator.parameters() if weights.requires_grad]
+        self.manual_backward(loss + anchor, inputs=trained)
         for_generator.step()
-        return generator_loss.detach()
+        return loss.detach()
+
+    def generator_loss(self, fakes: Tensor) -> Tensor:
+        """What the generator minimises, given a batch of its one-hot rows."""
+        loss = self._loss.generator(self.discriminator(fakes)).mean()
+        if isinstance(self.discriminator, Discriminator) and self.discriminator.classes:
+            return loss + CLASS_WEIGHT * self.discriminator.class_losses(fakes).mean()
+        return loss
+
+    def discriminator_backward(self, fakes: Tensor) -> None:
+        """Put a private gradient in the discriminator's `.grad`. Each call spends one step."""
+        raise NotImplementedError
 
 
 class DPGAN(GAN):
-    def __init__(
-        self,
-        generator: Generator,
-        discriminator: Discriminator,
-        private: PrivateCodes,
-        plan: StepPlan,
-        rng: torch.Generator,
-    ) -> None:
-        super().__init__(generator, discriminator, plan.steps, plan.batch_size, rng)
-        self.plan, self._private = plan, private
+    """The discriminator learns by DP-SGD. The arguments are GAN's."""
 
-    def on_train_start(self) -> None:
-        # Not sooner: the private copy must be made on the device that Lightning chose.
-        self._gradient = self._private.gradient_of(self.discriminator, self.plan)
+    _plan: StepPlan
 
-    def discriminator_backward(self, fakes: torch.Tensor) -> None:
+    @cached_property
+    def _gradient(self) -> PrivateGradient:
+        """Made at the first step, when Lightning has moved the network to its device."""
+        plan = replace(self._plan, loss=self._loss.discriminator)
+        return self._private.gradient_of(self.discriminator, plan)
+
+    def discriminator_backward(self, fakes: Tensor) -> None:
         self._gradient.backward(fakes)
 
 
-class _AfterStep(lightning.Callback):
-    def __init__(self, report: Report, keep: Callable[[int], None]) -> None:
-        self._report, self._keep = report, keep
-        self._loss = 0.0
-
-    def on_train_batch_end(  # type: ignore[override]
-        self,
-        trainer: lightning.Trainer,
-        module: GAN,
-        outputs: dict[str, torch.Tensor],
-        step: int,
-        batch_index: int,
-    ) -> None:
-        self._keep(step)
-        if batch_index % STEPS_A_READING == 0:
-            # The generator's loss is DP: it involves only fakes and the noised discriminator.
-            self._loss = outputs["loss"].item()
-        self._report(step, module.steps, generator_loss=self._loss)
-
-
-def fit(gan: GAN, device: torch.device, keep: Callable[[int], None], report: Report) -> None:
-    """Run the plan's steps, calling `keep` with each step's number once it is done."""
-    with _quiet_lightning():
-        trainer = lightning.Trainer(
-            accelerator=device.type,
-            devices=1,
-            max_epochs=1,
-            callbacks=[_AfterStep(report, keep)],
-            # One process on one device, even inside a cluster job.
-            plugins=[LightningEnvironment()],
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-        )
-        trainer.fit(gan, train_dataloaders=range(1, gan.steps + 1))
-
-
-@contextmanager
-def _quiet_lightning() -> Iterator[None]:
-    """Lightning's tips on hardware and data loaders do not apply here."""
-    logger = logging.getLogger("lightning.pytorch")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="lightning")
-            yield
-    finally:
-        logger.setLevel(level)
-
-
-PATE_STEPS = 400
-LABELS_A_STEP = 64
-ROWS_A_TEACHER = 40
-MOST_TEACHERS = 1_000
-MOST_TEACHER_WEIGHTS = 2**23
-
-
-def default_teachers(noisy_rows: int, inputs: int) -> int:
-    """Many, as the noise on the votes does not grow with their number."""
-    most = min(MOST_TEACHERS, MOST_TEACHER_WEIGHTS // (inputs * WIDTH))
-    return int(np.clip(noisy_rows // ROWS_A_TEACHER, 2, most))
-
-
 class PATEGAN(GAN):
-    def __init__(
-        self,
-        generator: Generator,
-        discriminator: Discriminator,
-        private: PrivateCodes,
-        plan: VotePlan,
-        rng: torch.Generator,
-    ) -> None:
-        super().__init__(generator, discriminator, plan.steps, plan.batch_size, rng)
-        self._private, self._plan = private, plan
+    """The discriminator sees only fakes, with teachers' noisy labels. The arguments are GAN's."""
 
-    def on_train_start(self) -> None:
-        self._teachers = self._private.teachers(self.discriminator.centre, self._plan)
+    _plan: VotePlan
 
-    def discriminator_backward(self, fakes: torch.Tensor) -> None:
-        """The student sees only fakes, with the teachers' noisy labels."""
+    @cached_property
+    def _teachers(self) -> Teachers:
+        return self._private.teachers(self.generator.proportions, self._plan)
+
+    def discriminator_backward(self, fakes: Tensor) -> None:
         self._teachers.learn(fakes.flip(0))
         asked = fakes[:LABELS_A_STEP]
-        loss = nn.functional.binary_cross_entropy_with_logits(
-            self.discriminator(asked), self._teachers.labels(asked)
-        )
+        signs = 2 * self._teachers.labels(asked) - 1
+        margins = signs * self.discriminator(asked).reshape(len(asked))
         self.discriminator.zero_grad()
-        self.manual_backward(loss)
+        self.manual_backward(self._loss.discriminator(margins).mean())

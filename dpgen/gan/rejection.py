@@ -6,8 +6,9 @@ import torch
 from dpgen.common.progress import Report
 from dpgen.common.types import Floats
 from dpgen.estimation.pool import Pool
-from dpgen.gan.networks import Discriminator, Prior, discriminator_optimizer
+from dpgen.gan.networks import Prior, discriminator_optimizer
 from dpgen.marginals.one_hot import device_of, one_hot
+from dpgen.privacy.default_discriminator import Discriminator
 from dpgen.privacy.discriminators import StepPlan
 from dpgen.privacy.handle import PrivateCodes
 

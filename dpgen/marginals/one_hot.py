@@ -1,7 +1,9 @@
 """Codes as the networks see them: one block of indicators for each column."""
 
+import copy
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import TypeVar
 
 import torch
 from torch import nn
@@ -9,6 +11,8 @@ from torch import nn
 from dpgen.common.types import Floats, Ints
 
 CHUNK_CELLS = 2**20
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 def block_starts(sizes: Sequence[int]) -> list[int]:
@@ -22,6 +26,14 @@ def one_hot(codes: Ints, sizes: Sequence[int], device: torch.device) -> torch.Te
 
 def device_of(network: nn.Module) -> torch.device:
     return next(network.parameters()).device
+
+
+def detached_copy(network: Network) -> Network:
+    """A deep copy, even of a network that keeps a tensor from its last forward pass."""
+    kept = (value for layer in network.modules() for value in vars(layer).values())
+    computed = [value for value in kept if isinstance(value, torch.Tensor) and not value.is_leaf]
+    detached = {id(value): value.detach().clone() for value in computed}
+    return copy.deepcopy(network, detached)
 
 
 @torch.no_grad()

@@ -75,8 +75,8 @@ def _descend(queries: sparse.csr_array, counts: Floats, weights: Floats, bound: 
         trial = scale * roots**2
         errors = queries @ trial - counts
         over = errors - errors.clip(-bound, bound)
-        slopes = columns @ over
-        return float(over @ over) / 2, 2 * scale * roots * (slopes - slopes @ trial / total)
+        gradient = columns @ over
+        return float(over @ over) / 2, 2 * scale * roots * (gradient - gradient @ trial / total)
 
     options = {"maxiter": DESCENT_STEPS}
     roots = minimize(excess, weights**0.5, jac=True, method="L-BFGS-B", options=options).x

@@ -1,27 +1,27 @@
 """The two ways that a discriminator meets the private rows: a DP-SGD step, and a selection.
 
-Both only read or copy the weights. The caller's networks never see a row, an activation or a
-gradient without noise, so they are safe to save and to train against.
+The caller's networks keep no row, activation or gradient without noise, and no hook or code of the
+user's runs on one. So they are safe to save and to train against.
 """
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
 import torch
 from torch import nn
 
+from dpgen.common.errors import OptionError
 from dpgen.common.types import Floats, Ints
-from dpgen.marginals.one_hot import one_hot, realness
+from dpgen.marginals.one_hot import CHUNK_CELLS, detached_copy, device_of, one_hot
 from dpgen.privacy.curator import Curator, tamed
+from dpgen.privacy.default_discriminator import RowLoss, is_built_in, logistic, one_pass_sum
+from dpgen.privacy.isolation import isolated
 from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.mechanisms import SubsampledGaussian
-from dpgen.privacy.one_pass import is_built_in, one_pass_sum
 
-SCORED_ROWS_AT_ONCE = 100_000
+PROBE_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -33,39 +33,93 @@ class StepPlan:
     steps: int
     batch_size: int  # the number of fakes, and the expected number of real rows
     clip: float = 1.0
-    opacus: bool = False  # even for the built-in network
+    opacus: bool = False  # even for the default network
+    loss: RowLoss = logistic
 
     @classmethod
     def costing(
-        cls, allowance: Allowance, steps: int, batch_size: int, noisy_rows: int, order: int
+        cls,
+        allowance: Allowance,
+        steps: int,
+        batch_size: int,
+        noisy_rows: int,
+        order: int,
+        clip: float = 1.0,
     ) -> Self:
         batch_size = min(batch_size, noisy_rows)
         rate = batch_size / noisy_rows
         mechanism = SubsampledGaussian.costing(allowance.rho / steps, rate, order)
-        return cls(allowance.stage, mechanism, steps, batch_size)
+        return cls(allowance.stage, mechanism, steps, batch_size, clip)
 
 
-def _private_copy(discriminator: nn.Module) -> nn.Module:
-    if is_built_in(discriminator):
-        return copy.deepcopy(discriminator)
-    from dpgen.privacy.ghost_clipping import private_copy
+def check_discriminator(network: nn.Module, sizes: Sequence[int], loss: RowLoss) -> None:
+    """Refuse a network that cannot be run on each row apart. This tries it on made-up rows.
 
-    return private_copy(discriminator)
+    The guarantee does not rest on this check. One that mixes rows would only learn the wrong thing.
+    """
+    from dpgen.privacy.opacus_clipping import RowByRow, RowByRowSum, unsupported_layers
+
+    remedy = "Each row's logit must depend on that row alone; nn.LayerNorm is safe."
+    if problems := unsupported_layers(network):
+        raise OptionError("discriminator", f"{problems[0].rstrip('.')}. {remedy}")
+    codes = np.random.default_rng(0).integers(sizes, size=(PROBE_ROWS, len(sizes)))
+    rows, probe = one_hot(codes, sizes, device_of(network)), detached_copy(network)
+    for weights in probe.parameters():  # a layer that starts at zero would hide what lies before it
+        weights.detach().add_(0.1 * torch.randn_like(weights))
+
+    def logits(batch: torch.Tensor, training: bool) -> torch.Tensor:
+        with torch.random.fork_rng(devices=[]):  # for the same dropout each time
+            return detached_copy(probe).train(training)(batch).detach()
+
+    def differ(first: torch.Tensor, second: torch.Tensor) -> bool:
+        return not torch.allclose(first.flatten(), second.flatten(), 1e-3, 1e-4, equal_nan=True)
+
+    together = logits(rows, training=False)
+    if together.shape not in [(PROBE_ROWS,), (PROBE_ROWS, 1)]:
+        problem = f"should give {PROBE_ROWS} rows logits of shape [{PROBE_ROWS}]"
+        raise OptionError("discriminator", f"{problem}, not {list(together.shape)}.")
+    # First the other rows change, and then they go.
+    mixes = differ(*(logits(batch, True)[0] for batch in (rows, rows[:1].repeat(PROBE_ROWS, 1))))
+    try:
+        mixes = mixes or differ(together, RowByRow(probe, sum(sizes))(rows))
+        RowByRowSum(probe, sum(sizes), 1.0, loss)(rows, rows.new_ones(PROBE_ROWS))
+    except (RuntimeError, ValueError, IndexError) as error:
+        if not mixes:
+            raise OptionError(
+                "discriminator",
+                "cannot be run on each row apart. It may use only tensor operations: no branch on "
+                "a value, .item(), NumPy, random draw but nn.Dropout, or stored statistic of its "
+                f"inputs. PyTorch said: {str(error).splitlines()[0]}",
+            ) from error
+    if mixes:
+        raise OptionError("discriminator", f"mixes the rows of a batch. {remedy}")
 
 
 def _clipped_sum_of(
-    discriminator: nn.Module, clip: float, opacus: bool = False
+    network: nn.Module, inputs: int, plan: StepPlan
 ) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
-    if is_built_in(discriminator) and not opacus:
-        return partial(one_pass_sum, discriminator, clip)
-    from dpgen.privacy.ghost_clipping import GhostSum
+    built_in = network if is_built_in(network) else None
+    if built_in and not (plan.opacus or built_in.further or built_in.classes):
+        return lambda rows, signs: one_pass_sum(built_in, plan.clip, rows, signs, plan.loss)
+    from dpgen.privacy.opacus_clipping import GhostSum, RowByRowSum
 
-    return GhostSum(discriminator, clip)
+    if built_in:
+        return GhostSum(built_in, plan.clip, plan.loss)
+    return RowByRowSum(network, inputs, plan.clip, plan.loss)
+
+
+def _logits_of(network: nn.Module, inputs: int) -> Callable[[torch.Tensor], torch.Tensor]:
+    if is_built_in(network):
+        return network
+    from dpgen.privacy.opacus_clipping import RowByRow
+
+    return RowByRow(network, inputs)
 
 
 class PrivateGradient:
-    """The DP-SGD gradient of a discriminator's logistic loss."""
+    """The DP-SGD gradient of a discriminator's loss."""
 
+    @isolated()
     def __init__(
         self,
         codes: Ints,
@@ -75,8 +129,8 @@ class PrivateGradient:
         plan: StepPlan,
     ) -> None:
         self._codes, self._sizes, self._curator, self._plan = codes, sizes, curator, plan
-        self._public = list(discriminator.parameters())
-        self._clipped_sum = _clipped_sum_of(discriminator, plan.clip, plan.opacus)
+        self._public = [weights for weights in discriminator.parameters() if weights.requires_grad]
+        self._clipped_sum = _clipped_sum_of(discriminator, sum(sizes), plan)
 
     def backward(self, fakes: torch.Tensor) -> None:
         """Take one charged step's gradient, and put it in the discriminator's `.grad`."""
@@ -87,12 +141,13 @@ class PrivateGradient:
         def clipped_sum(batch: Ints) -> torch.Tensor:
             real = one_hot(self._codes[batch], self._sizes, self._public[0].device)
             signs = torch.cat([real.new_ones(len(real)), -real.new_ones(len(fakes))])
-            return self._clipped_sum(torch.cat([real, fakes.detach()]), signs)
+            return self._clipped_sum(torch.cat([real, fakes.detach().to(real)]), signs)
 
-        total = self._curator.sampled_sum(
-            clipped_sum, len(self._codes), plan.clip, plan.mechanism, plan.stage
-        )
-        mean = total.to(self._public[0].device) / (2 * plan.batch_size)
+        with isolated():
+            total = self._curator.sampled_sum(
+                clipped_sum, len(self._codes), plan.clip, plan.mechanism, plan.stage
+            )
+        mean = total.to(self._public[0]) / (2 * plan.batch_size)
         parts = mean.split([p.numel() for p in self._public])
         for public, part in zip(self._public, parts, strict=True):
             public.grad = part.view_as(public)
@@ -101,6 +156,7 @@ class PrivateGradient:
 class DiscriminatorChoice:
     """Private choices of the discriminator that best tells the real rows from a mixture."""
 
+    @isolated()
     def __init__(
         self,
         codes: Ints,
@@ -108,12 +164,15 @@ class DiscriminatorChoice:
         curator: Curator,
         discriminators: Sequence[nn.Module],
     ) -> None:
-        twins = [_private_copy(discriminator).eval() for discriminator in discriminators]
-        self._curator = curator
-        self._real_totals = np.zeros(len(twins))
-        for start in range(0, len(codes), SCORED_ROWS_AT_ONCE):
-            outputs = realness(twins, codes[start : start + SCORED_ROWS_AT_ONCE], sizes)
-            self._real_totals += outputs.sum(axis=1, dtype=float)
+        scorers = [_logits_of(discriminator, sum(sizes)) for discriminator in discriminators]
+        device, step = device_of(discriminators[0]), max(1, CHUNK_CELLS // sum(sizes))
+        self._curator, self._real_totals = curator, np.zeros(len(scorers))
+        for start in range(0, len(codes), step):
+            rows = one_hot(codes[start : start + step], sizes, device)
+            with torch.no_grad():
+                logits = torch.stack([scorer(rows.clone()) for scorer in scorers]).float()
+            # Each output lies in [0, 1], whatever the weights are.
+            self._real_totals += logits.nan_to_num().sigmoid().cpu().numpy().sum(1, dtype=float)
 
     def choose(self, mixture_totals: Floats, allowance: Allowance) -> int:
         """A new row raises every score by 0 to 1, so the changes span 1."""

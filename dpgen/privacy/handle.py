@@ -100,11 +100,11 @@ class PrivateCodes:
         return Teachers(self._rows.codes, self.sizes, self._curator, centre, plan)
 
     def plan_steps(
-        self, allowance: Allowance, steps: int, batch_size: int, noisy_rows: int
+        self, allowance: Allowance, steps: int, batch_size: int, noisy_rows: int, clip: float = 1.0
     ) -> StepPlan:
         """A plan for DP-SGD that spends the allowance. It looks at no row."""
         return StepPlan.costing(
-            allowance, steps, batch_size, noisy_rows, self._curator.ledger.order
+            allowance, steps, batch_size, noisy_rows, self._curator.ledger.order, clip
         )
 
     def gradient_of(self, discriminator: nn.Module, plan: StepPlan) -> PrivateGradient:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from dpgen.common.types import Ints
 from dpgen.marginals.one_hot import one_hot
 from dpgen.privacy.curator import Curator
+from dpgen.privacy.isolation import isolated
 from dpgen.privacy.ledger import Allowance
 
 WIDTH = 8
@@ -31,11 +32,12 @@ class VotePlan:
 
 
 class Teachers:
+    @isolated()
     def __init__(
         self, codes: Ints, sizes: Sequence[int], curator: Curator, centre: Tensor, plan: VotePlan
     ) -> None:
         self._sizes, self._curator, self._plan = sizes, curator, plan
-        self._centre = centre.detach().clone()
+        self._centre = centre.detach().float().clone()
         self._own, shards = curator.shards(len(codes), plan.teachers)
         # A teacher with no rows points at the padding, and learns nothing from it.
         self._codes = np.r_[
@@ -46,7 +48,7 @@ class Teachers:
 
         def drawn(*shape: int, sd: float) -> Tensor:
             values = self._own.normal(0, sd, (plan.teachers, *shape))
-            return torch.from_numpy(values).to(centre).requires_grad_()
+            return torch.from_numpy(values).to(self._centre).requires_grad_()
 
         self._hidden = drawn(len(centre), WIDTH, sd=0.3 / math.sqrt(len(sizes)))
         self._output = drawn(WIDTH, 1, sd=0.1)
@@ -55,11 +57,11 @@ class Teachers:
         self._optimizer = torch.optim.AdamW(weights, RATE, (0.5, 0.99), weight_decay=1, fused=True)
 
     def _logits(self, rows: Tensor) -> Tensor:
-        """At [teacher, row], of rows that all teachers share or of each one's own."""
-        return self._bias.baddbmm(((rows - self._centre) @ self._hidden).abs(), self._output)[
-            ..., 0
-        ]
+        """At [teacher, row], of rows that all teachers see or of each one's own."""
+        units = ((rows.to(self._centre) - self._centre) @ self._hidden).abs()
+        return self._bias.baddbmm(units, self._output)[..., 0]
 
+    @isolated()
     @torch.enable_grad()
     def learn(self, fakes: Tensor) -> None:
         """One step of each teacher on its shard against the fakes. Nothing leaves."""
@@ -72,6 +74,7 @@ class Teachers:
         (on_real * on_real.new_tensor(self._counts[:, 0] > 0) + on_fakes).sum().backward()
         self._optimizer.step()
 
+    @isolated()
     @torch.no_grad()
     def labels(self, fakes: Tensor) -> Tensor:
         """1 where a noisy majority takes a fake for real.

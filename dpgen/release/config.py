@@ -177,4 +177,6 @@ def load_config(source: ConfigSource | None, options: Mapping[str, Any]) -> Conf
     entries, origin = read_entries({} if source is None else source, "config")
     base = Config.parse(entries or {}, origin)
     given = {name: value for name, value in options.items() if value is not None}
+    if isinstance(given.get("gan"), Mapping):
+        given["gan"] = base.gan.model_dump() | dict(given["gan"])
     return Config.from_options(base.model_dump() | given)

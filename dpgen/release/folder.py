@@ -200,11 +200,11 @@ class StoredRun:
             arrays = safetensors.numpy.load_file(self.sound(MEASUREMENTS))
             return measurements_module.from_arrays(arrays, self.mixture.coding.sizes)
 
-    def checkpoint(self, step: int) -> Checkpoint:
+    def checkpoint(self, step: int, *own: Any) -> Checkpoint:
         if step not in self.steps or self.architecture is None:
             raise InputError(f"{self.path} has no checkpoint for step {step}.")
         with reading(self.sound(checkpoint_path(Path(CHECKPOINTS), step).as_posix())):
-            return Checkpoint.load(self.path / CHECKPOINTS, step, self.architecture)
+            return Checkpoint.load(self.path / CHECKPOINTS, step, self.architecture, *own)
 
 
 def read_privacy(run: Path) -> dict[str, Any]:

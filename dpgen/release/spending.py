@@ -9,6 +9,7 @@ import torch
 from dpgen.estimation.mixture import Mixture
 from dpgen.gan.networks import Architecture
 from dpgen.marginals.signal import signal
+from dpgen.privacy.isolation import full_precision
 from dpgen.privacy.ledger import Ledger
 from dpgen.privacy.table import PrivateTable
 from dpgen.release.config import MAX_ROWS, Config
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 SWAMPED_SIGNAL = 10
 
 
+@full_precision()
+@torch.inference_mode(False)
 def spend(
     table: PrivateTable, public: Table | None, config: Config, budget: RunBudget, folder: RunWriter
 ) -> tuple[int, Architecture | None]:

@@ -22,10 +22,10 @@ import torch
 from scipy import stats
 
 from dpgen import InputError
-from dpgen.gan.networks import Architecture, Discriminator
 from dpgen.privacy import curator as curator_module
 from dpgen.privacy import laplace
 from dpgen.privacy.curator import Curator
+from dpgen.privacy.default_discriminator import Discriminator
 from dpgen.privacy.discriminators import StepPlan
 from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.mechanisms import Exponential, Gaussian, SubsampledGaussian, ThresholdedGaussian
@@ -352,7 +352,7 @@ def move_of(action):
 @torch.no_grad()
 def worst_step(private, opacus=False):
     """A DP-SGD step in which the added row's gradient and a fake's lie on different weights."""
-    network = Discriminator(Architecture((2, 2), 1, 1, 1))
+    network = Discriminator((2, 2), (), 1)
     for weights, value in zip(network.parameters(), (0, 1, 100, -100), strict=True):
         weights.fill_(value)
     plan = replace(private.plan_steps(Allowance("gan", 1), 1, 1, 10), opacus=opacus)

@@ -5,21 +5,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from opacus.validators.errors import UnsupportedModuleError
 from torch import nn
 from torch.nn.utils import parameters_to_vector
 
 from dpgen.common.progress import silent
-from dpgen.gan import modules
-from dpgen.gan.networks import Architecture, Discriminator, new_pair
+from dpgen.gan import modules, training
+from dpgen.gan.losses import LOSSES
+from dpgen.gan.networks import Architecture, new_pair
 from dpgen.marginals.one_hot import one_hot
 from dpgen.privacy import curator as curator_module
 from dpgen.privacy import discriminators
+from dpgen.privacy.default_discriminator import Discriminator, is_built_in, one_pass_sum
 from dpgen.privacy.discriminators import StepPlan
-from dpgen.privacy.ghost_clipping import GhostSum
 from dpgen.privacy.ledger import Allowance, BudgetExceededError
 from dpgen.privacy.mechanisms import SubsampledGaussian
-from dpgen.privacy.one_pass import is_built_in, one_pass_sum
+from dpgen.privacy.opacus_clipping import GhostSum
 from tests.support import ROOT, curator, handle, spends
 
 CPU = torch.device("cpu")
@@ -36,20 +36,16 @@ class Wrapped(nn.Module):
         super().__init__()
         self.inner = inner
 
-    @property
-    def centre(self):
-        return self.inner.centre
-
     def forward(self, rows):
         return self.inner(rows)
 
 
 def built_in_pair(width=16, output=1.0):
     # The generator all but never draws the odd row.
-    shares = [np.array([0.5, 0.5, 1e-12]), np.full(4, 0.25)]
+    proportions = [np.array([0.5, 0.5, 1e-12]), np.full(4, 0.25)]
     rng = np.random.default_rng(0)
     generator, discriminator = new_pair(
-        Architecture(SIZES, 2, 4, width, ordered=(0, 4)), shares, rng
+        Architecture(SIZES, 2, 4, width, ordered=(0, 4)), proportions, rng
     )
     with torch.no_grad():
         for weights in discriminator.output.parameters():
@@ -88,7 +84,7 @@ def plan(noise=2.0, rate=1.0, steps=1, clip=1.0):
 def sums_through_the_trainer(monkeypatch):
     """Each step's noisy sum, read from how far plain SGD moved the weights."""
     monkeypatch.setattr(
-        modules, "discriminator_optimizer", lambda net, _: torch.optim.SGD(net.parameters(), 1.0)
+        modules, "discriminator_optimizer", lambda net, *_: torch.optim.SGD(net.parameters(), 1.0)
     )
 
     def run(rows, networks, step_plan, gate=None):
@@ -99,7 +95,7 @@ def sums_through_the_trainer(monkeypatch):
 
         keep(0)
         private, rng = handle(rows, SIZES, gate), torch.Generator().manual_seed(0)
-        modules.fit(modules.DPGAN(*networks, private, step_plan, rng), CPU, keep, silent)
+        training.fit(modules.DPGAN(*networks, private, step_plan, rng), CPU, keep, silent)
         return -torch.stack(path).diff(dim=0) * 2 * step_plan.batch_size
 
     return run
@@ -123,7 +119,7 @@ def row_by_row(discriminator):
     )
     weights = list(discriminator.parameters())
     gradients = [torch.autograd.grad(loss, weights, retain_graph=True) for loss in losses]
-    return torch.stack([parameters_to_vector(gradient) for gradient in gradients])
+    return torch.stack([torch.cat([part.flatten() for part in parts]) for parts in gradients])
 
 
 @pytest.mark.parametrize("clip", [1.0, 0.25])
@@ -177,19 +173,20 @@ def test_the_sum_equals_clipping_row_by_row(pair):
 @pytest.mark.usefixtures("without_noise")
 def test_a_deeper_discriminator_is_clipped_row_by_row():
     architecture = Architecture(SIZES, 2, 4, 8, ordered=(0, 4), further_layers=(5, 3))
-    shares = [np.full(size, 1 / size) for size in SIZES]
-    network = new_pair(architecture, shares, np.random.default_rng(0))[1]
+    proportions = [np.full(size, 1 / size) for size in SIZES]
+    network = new_pair(architecture, proportions, np.random.default_rng(0))[1]
     expected = row_by_row(network).renorm(2, 0, 0.1).sum(0)
     torch.testing.assert_close(summed(ROWS, network, plan(clip=0.1)), expected)
 
 
 @pytest.mark.parametrize("clip", [0.01, 0.7, 100])
 @pytest.mark.parametrize("output", [0.0, 1.0, 50.0])
-def test_one_pass_equals_opacus_ghost_clipping(clip, output):
+@pytest.mark.parametrize("name", LOSSES)
+def test_one_pass_equals_opacus_ghost_clipping(clip, output, name):
     network, rng = built_in_pair(output=output)[1], torch.Generator().manual_seed(0)
     rows, signs = torch.randn(200, 7, generator=rng), torch.randn(200, generator=rng).sign()
-    expected = GhostSum(network, clip)(rows, signs)
-    actual = one_pass_sum(network, clip, rows, signs)
+    expected = GhostSum(network, clip, LOSSES[name].discriminator)(rows, signs)
+    actual = one_pass_sum(network, clip, rows, signs, LOSSES[name].discriminator)
     assert (actual - expected).norm() < 1e-5 * expected.norm()
 
 
@@ -201,7 +198,7 @@ def test_a_changed_copy_of_the_built_in_network_goes_to_opacus():
     unbiased = built_in_pair()[1]
     unbiased.hidden = nn.Linear(7, 16, bias=False)
     assert not is_built_in(unbiased)
-    assert not is_built_in(Doubled(Architecture(SIZES, 2, 4, 4)))
+    assert not is_built_in(Doubled(SIZES, (), 4))
 
 
 def test_slow_libraries_are_loaded_only_when_they_are_needed():
@@ -237,8 +234,8 @@ def test_noise_drawn_ahead_is_used_once_and_only_at_its_own_scale(monkeypatch):
     np.testing.assert_allclose(np.corrcoef(sums), np.eye(21), atol=0.06)
 
 
-def planned(gate, steps, share=1.0):
-    allowance = Allowance("gan", share * gate.ledger.rho)
+def planned(gate, steps, fraction=1.0):
+    allowance = Allowance("gan", fraction * gate.ledger.rho)
     return handle(ROWS, SIZES, gate).plan_steps(allowance, steps, batch_size=2, noisy_rows=4)
 
 
@@ -255,7 +252,7 @@ def test_a_budget_for_exactly_seven_steps_takes_seven(sums_through_the_trainer, 
 def test_a_budget_for_no_step_refuses_before_anything_is_spent(sums_through_the_trainer, pair):
     gate, networks = curator(epsilon=1), pair()
     with pytest.raises(BudgetExceededError):
-        sums_through_the_trainer(ROWS, networks, planned(gate, 1, share=1.01), gate)
+        sums_through_the_trainer(ROWS, networks, planned(gate, 1, fraction=1.01), gate)
     assert spends(gate) == []
     assert all(weights.grad is None for weights in networks[1].parameters())
 
@@ -269,13 +266,6 @@ def test_the_callers_network_never_sees_a_row(pair):
     assert [set(vars(part)) for part in (*network.modules(), *network.parameters())] == state
 
 
-@pytest.mark.parametrize("affine", [True, False])
-def test_a_network_that_mixes_rows_and_a_varying_number_of_fakes_are_refused(pair, affine):
-    private = handle(ROWS, SIZES)
-    mixing = nn.Sequential(nn.Linear(7, 3), nn.BatchNorm1d(3, affine=affine), nn.Linear(3, 1))
-    with pytest.raises(UnsupportedModuleError):
-        private.gradient_of(mixing, plan())
-    with pytest.raises(UnsupportedModuleError):
-        private.choice_among([mixing])
+def test_a_varying_number_of_fakes_is_refused(pair):
     with pytest.raises(ValueError, match="fixes 2 fakes"):
-        private.gradient_of(pair()[1], plan()).backward(FAKES[:1])
+        handle(ROWS, SIZES).gradient_of(pair()[1], plan()).backward(FAKES[:1])

@@ -15,6 +15,7 @@ from dpgen.tables.predictives import Predictives
 from dpgen.tables.schema import load_schema
 from tests.privacy.replay import CURATOR_METHODS, LISTENERS, check
 from tests.privacy.replayed_runs import PERSONS, UNDECLARED, VISITS, neighbours, training
+from tests.privacy.steps import linear_generator, normalised
 from tests.privacy.test_holdout import DESCRIPTION
 from tests.support import SCHEMA, patients
 
@@ -40,6 +41,8 @@ def trained_and_scored():
 CASES = {method: training(method) for method in list(METHODS)} | {
     "conditional GAN": training("dpgan", {"conditional": True}),
     "own discriminator": training("dpgan", {"further_layers": [4]}),
+    "own networks": training("pgb", discriminator=normalised, generator=linear_generator),
+    "hinge loss": training("dpgan", {"loss": "hinge"}),
     "Opacus": training("dpgan", {"clipping": "opacus"}),
     "boosted PATE": training("pgb-drs", {"training": "pate", "teachers": 30}),
     "public start": training("dpgan", public=patients(10, seed=9)),

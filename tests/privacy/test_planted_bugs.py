@@ -32,6 +32,7 @@ from tests.privacy.replayed_runs import (
     stray_quote,
     training,
 )
+from tests.privacy.steps import many_fakes_step
 
 
 def bug_in(owner, name):
@@ -49,7 +50,7 @@ def bug_in(owner, name):
 
 
 @bug_in(discriminators, "one_pass_sum")
-def no_clipping(sound, network, clip, rows, signs):
+def no_clipping(sound, network, clip, rows, signs, loss):
     return sound(network, 1e9, rows, signs)
 
 
@@ -72,7 +73,7 @@ def true_count_as_divisor(sound, gradient, fakes):
 
 
 @bug_in(discriminators, "one_pass_sum")
-def fakes_follow_the_real_count(sound, network, clip, rows, signs):
+def fakes_follow_the_real_count(sound, network, clip, rows, signs, loss):
     real, fakes = rows[signs > 0], rows[signs < 0]
     fakes = fakes[torch.arange(len(real)) % len(fakes)]
     signs = torch.tensor([1.0, -1.0]).repeat_interleave(len(real))
@@ -195,6 +196,13 @@ def test_the_replay_check_catches_fakes_that_follow_the_real_count(monkeypatch):
     fakes_follow_the_real_count(monkeypatch)
     with pytest.raises(Leak, match=r"input moved by 1\.\d+ "):
         move_of(worst_step)
+
+
+def test_the_replay_check_catches_clipping_in_bfloat16(monkeypatch):
+    """As under PL_TRAINER_PRECISION=bf16-mixed, were the step not isolated."""
+    monkeypatch.setattr(discriminators, "isolated", lambda: torch.autocast("cpu"))
+    with pytest.raises(Leak, match="subsampled_gaussian's input moved"):
+        move_of(lambda private: many_fakes_step(private, further=(8, 8)))
 
 
 AUDITED = [

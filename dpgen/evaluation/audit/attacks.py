@@ -16,9 +16,9 @@ from dpgen.common.progress import Progress, Report, Watcher
 from dpgen.common.types import Ints
 from dpgen.evaluation.audit.black_box import black_box_scores
 from dpgen.evaluation.audit.bounds import AnyCurve, Finding, GaussianCurve, Scores, finding
-from dpgen.gan.networks import Architecture, Discriminator
 from dpgen.marginals.one_hot import one_hot
 from dpgen.privacy.curator import Curator
+from dpgen.privacy.default_discriminator import Discriminator
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.ledger import Allowance, Ledger
 from dpgen.release.config import Config
@@ -126,7 +126,7 @@ class _Training:
 def _rigged_discriminator(sizes: tuple[int, ...]) -> Discriminator:
     """One unit, which takes every row for a fake, so that a real row's loss is steep."""
     with torch.random.fork_rng(devices=[]):
-        network = Discriminator(Architecture(sizes, 1, 1, 1))
+        network = Discriminator(sizes, (), 1)
     network.hidden.weight.zero_()
     network.hidden.bias.fill_(1)
     network.output.weight.fill_(OUTPUT_WEIGHT)
