@@ -2,7 +2,7 @@
 # The values are the defaults. docs/training.md lists every option.
 method: boosted-gan
 
-budget:  # shares, relative to each other
+budget:  # fractions, relative to each other
   count: 0.005     # the noisy number of rows
   columns: 0.2     # private bins and one-way marginals
   gan: 0.1         # the discriminator's DP-SGD steps
@@ -10,7 +10,7 @@ budget:  # shares, relative to each other
   marginals: 0.685 # choosing and measuring marginals
   rejection: 0.005 # a new discriminator against the final mixture
 
-# With these shares and few rows, the marginal rounds hand some of theirs to `columns` and `gan`.
+# With these fractions and few rows, the marginal rounds hand some of theirs to `columns` and `gan`.
 # adapt_budget: false
 
 gan:
@@ -19,6 +19,11 @@ gan:
   checkpoints: 25  # evenly spaced over the last three quarters of training
   generator_width: 64
   discriminator_width: 32
+  latent_size: 32
+  loss: logistic  # or hinge, or wasserstein
+  clip: 1.0  # on the norm of each row's gradient
+  generator_lr: 0.003
+  discriminator_lr: 0.02
 
 boosting:
   rounds: 100

@@ -2,7 +2,7 @@
 # The values are the defaults. docs/training.md lists every option.
 method: dpgan-drs
 
-budget:  # shares, relative to each other
+budget:  # fractions, relative to each other
   count: 0.01      # the noisy number of rows
   columns: 0.19    # private bins and one-way marginals
   gan: 0.8         # the discriminator's DP-SGD steps
@@ -13,3 +13,8 @@ gan:
   checkpoints: 25  # evenly spaced over the last three quarters of training
   generator_width: 64
   discriminator_width: 32
+  latent_size: 32
+  loss: logistic
+  clip: 1.0  # on the norm of each row's gradient
+  generator_lr: 0.003
+  discriminator_lr: 0.02

@@ -2,7 +2,7 @@
 # The values are the defaults. docs/training.md lists every option.
 method: dualquery
 
-budget:  # shares, relative to each other
+budget:  # fractions, relative to each other
   count: 0.01      # the noisy number of rows
   columns: 0.19    # private bins and one-way marginals
   queries: 0.8     # drawing queries

@@ -1,6 +1,7 @@
 """Differentially private synthetic tables, and advice on how far to trust them.
 
-The names in `__all__` are the whole public API. Every module below is internal.
+The public API is the names in `__all__`, here and in `dpgen.synthesizers` and `dpgen.gan`. Every
+other module is internal.
 """
 
 import importlib as _importlib

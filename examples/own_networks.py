@@ -35,7 +35,7 @@ def make_discriminator(sizes: tuple[int, ...]) -> nn.Module:
 class WeightNorm(Callback):
     """The weights have had only noisy gradients, so logging them costs no privacy."""
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         assert isinstance(pl_module, GAN)
         pl_module.log("weight_norm", nn.utils.get_total_norm(pl_module.discriminator.parameters()))
 

@@ -1,6 +1,7 @@
 import ast
 import importlib
 import random
+import re
 import runpy
 from types import SimpleNamespace
 
@@ -37,3 +38,12 @@ def test_an_example_learns_a_dependence_and_verifies(name, tmp_path, monkeypatch
         assert "boosting" in {spend["stage"] for spend in run.privacy["spends"]}
     else:
         assert run.privacy["custom_code"] == {"synthesizer": "Tree(rows=20000, selection=0.2)"}
+
+
+def test_the_manuals_synthesizer_and_module_train(train):
+    names = {"__name__": __name__}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S):
+        if "dpgen.synthesizers" in code or "dpgen.gan" in code:
+            exec(code, names)
+    assert len(train(method=names["WholeTable"](), rows=9).synthetic) == 9
+    assert train(method="dpgan", module=names["PlainSgd"]).steps == (3, 8, 12)

@@ -32,6 +32,14 @@ def audit(
 
     The arguments are the flags of `dpgen audit`, and the result is the content of audit.json.
     A bound over the claim raises nothing: read `passed`.
+
+    Args:
+        epsilon: The claim to test.
+        method: A built-in method's name.
+        delta: 1e-5 by default.
+        trials: The number of whole runs to attack: by default 2,000, or 1,000 with DP-SGD.
+        out: A folder for audit.json and audit.png.
+        progress: Whether to show a progress bar.
     """
     options = _AuditOptions.from_options({"trials": trials})
     config = short_config({"method": method, "epsilon": epsilon, "delta": delta})

@@ -17,7 +17,16 @@ from dpgen.tables.schema import Schema
 
 @dataclass(frozen=True)
 class Plan:
-    """What `train` would do. Time is for one core; it and memory may be off by half or double."""
+    """What `train` would do. Time is for one core; it and memory may be off by half or double.
+
+    Attributes:
+        method: The method's name.
+        epsilon: The budget, or None for a baseline with no privacy.
+        rows: The true number of rows that it would train on.
+        shares: Each stage's fraction of the budget.
+        seconds: The expected time.
+        gigabytes: The expected memory.
+    """
 
     method: str
     epsilon: float | None
@@ -50,18 +59,20 @@ def plan(request: Request) -> Plan:
     table, persons = read_private(request.data, schema, request.dialect)
     kept = len(table) if persons is None else int(persons.max()) + 1
     rows = round(kept * (1 - (config.holdout or 0)))
-    method, shares = config.synthesizer(), config.budget.model_dump(exclude_none=True)
+    method, fractions = config.synthesizer(), config.budget.model_dump(exclude_none=True)
     if method.perturbs_rows:
         noise_scale(schema, config.epsilon or 0)
-        shares = dict(method.fractions)
+        fractions = dict(method.fractions)
     elif config.epsilon:
         ledger = new_ledger(config, schema)
         warn_of_weak_settings(max(rows, 1), len(schema.columns), ledger)
         if config.adapt_budget:
-            shares = dict(method.adapted_fractions(shares, rows, len(schema.columns), ledger.rho))
+            fractions = dict(
+                method.adapted_fractions(fractions, rows, len(schema.columns), ledger.rho)
+            )
         if schema.undeclared:
-            warn_of_few_rows(schema, rows, ledger.rho * shares[STAGE] / sum(shares.values()))
-    split = {stage: share / sum(shares.values()) for stage, share in shares.items()}
+            warn_of_few_rows(schema, rows, ledger.rho * fractions[STAGE] / sum(fractions.values()))
+    split = {stage: fraction / sum(fractions.values()) for stage, fraction in fractions.items()}
     return Plan(config.method, config.epsilon, rows, split, *_cost(config, schema, rows))
 
 

@@ -169,6 +169,7 @@ class Claim(Settings):
     neighbours: Neighbours | None
     spends: list[Spend]
     provenance: _Provenance | None = None
+    custom_code: dict[str, str] | None = None
 
     @model_validator(mode="after")
     def _whole(self) -> Self:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import lightning
 import torch
@@ -88,7 +88,7 @@ class GAN(lightning.LightningModule):
         options, generator = self.hparams, self.generator
         betas = tuple(options["betas"])
         decayed = generator.output.weight if isinstance(generator, TanhGenerator) else None
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [w for w in generator.parameters() if w is not decayed], "weight_decay": 0},
             {"params": [w for w in generator.parameters() if w is decayed]},
         ]
@@ -106,7 +106,9 @@ class GAN(lightning.LightningModule):
 
     def training_step(self, step: int) -> Tensor:
         """One private step of the discriminator, then one of the generator, whose loss it gives."""
-        for_discriminator, for_generator = self.trainer.optimizers
+        # Only the generator's goes through Lightning, so that `global_step` counts a step once.
+        for_discriminator = self.trainer.optimizers[0]
+        for_generator = cast(list[torch.optim.Optimizer], self.optimizers())[1]
         probabilities = self.generator.probabilities(self._plan.batch_size, self._rng)
         fakes = self.generator.fakes(probabilities, self._rng)
 

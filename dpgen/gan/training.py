@@ -167,7 +167,7 @@ def fit(
 class _LogLoss(lightning.Callback):
     """The generator's loss is DP: it involves only fakes and the noised discriminator."""
 
-    def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
         if "loss" in outputs:
             module.log("generator_loss", outputs["loss"])
 

@@ -7,6 +7,7 @@ too low, and a global hook could change a row's arithmetic or keep a copy of it.
 import importlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
@@ -23,7 +24,7 @@ _GLOBAL_HOOKS = [
 @contextmanager
 def full_precision() -> Iterator[None]:
     """IEEE single precision, whatever the caller or the environment has chosen."""
-    backends = torch.backends
+    backends: Any = torch.backends
     with ExitStack() as undo:
         for device in ("cpu", "cuda"):
             if torch.is_autocast_enabled(device):
@@ -33,7 +34,7 @@ def full_precision() -> Iterator[None]:
         # All reduced precision on a CPU comes from oneDNN, which has its own variables too.
         undo.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
         torch._C._set_mkldnn_enabled(False)
-        for kernels in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):  # type: ignore[attr-defined]
+        for kernels in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
             if kernels.fp32_precision == "tf32":
                 undo.callback(setattr, kernels, "fp32_precision", "tf32")
                 kernels.fp32_precision = "ieee"

@@ -81,6 +81,7 @@ class TrackingConfig(Settings):
     entity: Annotated[str, AfterValidator(_one_name)] | None = None
     tags: tuple[Annotated[str, Field(min_length=1, max_length=64)], ...] = ()
     artifact: bool = True
+    live: bool = False  # the points' times then show how long each step took, which is not private
 
 
 class Config(Settings):
@@ -116,7 +117,12 @@ class Config(Settings):
             return None
         if shared := options.keys() & cls.model_fields.keys():
             raise ValueError(f"{min(shared)} belongs at the top of the config.")
-        method = method_class(info.data["method"]).parse(options, "")
+        kind = method_class(info.data["method"])
+        if code := [
+            name for name, field in kind.model_fields.items() if field.exclude and name in options
+        ]:
+            raise ValueError(f"{code[0]} is code, which only dpgen.train takes.")
+        method = kind.parse(options, "")
         return method.model_dump(mode="json", include=set(options)) or None
 
     @model_validator(mode="after")
@@ -175,8 +181,10 @@ ConfigSource: TypeAlias = PathLike | Mapping[str, Any]
 def load_config(source: ConfigSource | None, options: Mapping[str, Any]) -> Config:
     """A config file's entries, under the options that were given directly."""
     entries, origin = read_entries({} if source is None else source, "config")
-    base = Config.parse(entries or {}, origin)
     given = {name: value for name, value in options.items() if value is not None}
+    if isinstance(entries, Mapping) and "options" in entries and given.get("method") in METHODS:
+        entries = {**entries, "method": given["method"]}  # only the method can read its options
+    base = Config.parse(entries or {}, origin)
     if isinstance(given.get("gan"), Mapping):
         given["gan"] = base.gan.model_dump() | dict(given["gan"])
     return Config.from_options(base.model_dump() | given)

@@ -23,17 +23,17 @@ log = logging.getLogger(__name__)
 STAGE = "domains"
 # Noise lifts an empty cell this far once in a million times. Beside a full cell, less will do.
 FULL_SDS, NEIGHBOUR_SDS = 4.75, 2.0
-# Where noise could hide a tail of more than this share of the rows, a bound moves out one cell.
-HIDDEN_SHARE = 0.01
+# Where noise could hide a tail of over this proportion of the rows, a bound moves out one cell.
+HIDDEN_PROPORTION = 0.01
 YEARS_A_CELL = 5
 FINEST_POWER = -9
 
 
 class DeadEndError(InputError):
-    """The answers that were paid for leave the run no way on, so resuming cannot help."""
+    """The noisy answers leave the run no way on, so resuming cannot help."""
 
 
-def default_share(schema: Schema) -> float:
+def default_fraction(schema: Schema) -> float:
     return round(max(0.05, 0.25 * len(schema.undeclared) / len(schema.columns)), 3)
 
 
@@ -44,12 +44,12 @@ def warn_of_few_rows(schema: Schema, rows: int, rho: float) -> None:
     if rows < 5 * least:
         log.warning(
             f"Paying for {', '.join(map(quote, schema.undeclared))} may find nothing and end the "
-            f"run: a value or a range shows only if about {least:,} of the {rows:,} rows share it. "
+            f"run: a value or a range shows only if about {least:,} of the {rows:,} rows have it. "
             "Declare their bounds and values."
         )
 
 
-def paid_schema(
+def estimated_schema(
     table: PrivateTable,
     noisy_rows: int,
     check_sizes: Callable[[Schema], None],
@@ -82,10 +82,10 @@ def paid_schema(
             "or leave the column out."
         )
     try:
-        check_rules(paid := _with_values(schema, entries, common, check_sizes))
+        check_rules(estimated := _with_values(schema, entries, common, check_sizes))
     except InputError as error:
         raise DeadEndError(f"with what was found under privacy, {error}") from None
-    return paid
+    return estimated
 
 
 def _with_values(
@@ -102,14 +102,14 @@ def _with_values(
             assert isinstance(column, Category)
             entries["columns"][name] |= _listed(counts, column, room)
         try:
-            check_sizes(paid := load_schema(entries))
+            check_sizes(estimated := load_schema(entries))
         except InputError:
             if not (room := int(room * 0.8)):
                 raise
         else:
             if room < most:
                 log.warning(f"To fit the limits, a column keeps {room:,} paid value(s) at most.")
-            return paid
+            return estimated
 
 
 def _listed(common: Mapping[str, float], column: Category, room: int) -> dict[str, Any]:
@@ -145,7 +145,7 @@ def _bounds(signals: Floats, all_rows: float, edges: Floats, column: Number) -> 
         first -= 1
     while last + 1 < len(signals) and signals[last + 1] >= NEIGHBOUR_SDS:
         last += 1
-    margin = int(HIDDEN_SHARE * all_rows < NEIGHBOUR_SDS)
+    margin = int(HIDDEN_PROPORTION * all_rows < NEIGHBOUR_SDS)
     low, high = edges[max(first - margin, 0)], edges[min(last + 1 + margin, len(signals))]
     if isinstance(column, Date):
         return {"min": column.shown(low), "max": column.shown(high)}

@@ -14,7 +14,6 @@ from dpgen.release import domains
 from dpgen.release.config import BudgetConfig, Config
 from dpgen.release.folder import enclosing_run, holdout_path
 from dpgen.release.recovery import Recovery
-from dpgen.synthesizers.registry import CUSTOM
 from dpgen.tables.schema import Schema
 from dpgen.tables.source import Dialect
 from dpgen.tables.table import Table, TableSource
@@ -55,7 +54,7 @@ def settled_config(request: Request) -> Config:
         return config
     defaults = dict(method.fractions)
     if request.schema.undeclared:
-        defaults[domains.STAGE] = domains.default_share(request.schema)
+        defaults[domains.STAGE] = domains.default_fraction(request.schema)
     given = config.budget.model_dump(exclude_none=True)
     fractions = {stage: given.get(stage, default) for stage, default in defaults.items()}
     adapt = fractions == defaults if config.adapt_budget is None else config.adapt_budget
@@ -82,8 +81,6 @@ def new_ledger(config: Config, schema: Schema) -> Ledger:
 def _check_method(request: Request) -> None:
     config, method = request.config, request.config.method
     kind = config.synthesizer()
-    if method == CUSTOM and "synthesizer" not in (config.custom or {}):
-        raise OptionError("method", "a custom method is passed to dpgen.train as an object.")
     if request.public is None and kind.public_rows == "required":
         raise OptionError("public", f"{method} needs a public table.")
     if request.public is not None and kind.public_rows == "refused":

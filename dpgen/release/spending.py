@@ -13,7 +13,7 @@ from dpgen.privacy.isolation import full_precision
 from dpgen.privacy.ledger import Ledger
 from dpgen.privacy.table import PrivateTable
 from dpgen.release.config import MAX_ROWS, Config
-from dpgen.release.domains import STAGE, paid_schema
+from dpgen.release.domains import STAGE, estimated_schema
 from dpgen.release.folder import RunWriter
 from dpgen.synthesizers.columns import measure_columns
 from dpgen.synthesizers.interface import Budget, PrivateData, RunBudget
@@ -41,7 +41,7 @@ def spend(
         given = budget.fractions, noisy_rows, len(table.schema.columns), budget.ledger.rho
         budget = replace(budget, fractions=method.adapted_fractions(*given))
     if table.schema.undeclared:
-        schema = paid_schema(table, noisy_rows, method.check, *budget.stage(STAGE))
+        schema = estimated_schema(table, noisy_rows, method.check, *budget.stage(STAGE))
         folder.write_schema(schema)
         table.declare(schema)
         public = public and under(schema, public, "public")

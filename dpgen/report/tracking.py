@@ -65,10 +65,15 @@ class Upload:
     failed: bool = False
 
 
-def send(upload: Upload, mode: Literal["offline", "online"], names: TrackingConfig) -> None:
+def send(
+    upload: Upload,
+    mode: Literal["offline", "online"],
+    names: TrackingConfig,
+    begun: "Sender | None" = None,
+) -> None:
     """The budget is spent by now, so no fault of W&B's is more than a warning."""
     try:
-        _send(upload, mode, names)
+        (begun or Sender(mode, names)).finish(upload)
     except Exception as error:
         log.warning(f"W&B could not track {mode}: {error}")
         if mode == "online":
@@ -76,7 +81,52 @@ def send(upload: Upload, mode: Literal["offline", "online"], names: TrackingConf
             send(upload, "offline", names)
 
 
-def _send(upload: Upload, mode: Literal["offline", "online"], names: TrackingConfig) -> None:
+class Sender:
+    """One W&B run. It gets an upload's points as they come, or the rest when it finishes."""
+
+    def __init__(self, mode: Literal["offline", "online"], names: TrackingConfig) -> None:
+        self._mode, self._names = mode, names
+        self._run: Any = None
+        self._sent, self._defined, self._broken = 0, set[str](), False
+
+    def catch_up(self, upload: Upload) -> None:
+        if self._broken:
+            return
+        try:
+            self._run = self._run or _opened(upload, self._mode, self._names)
+            self._log(self._run, upload)
+        except Exception as error:
+            log.warning(f"W&B cannot track live, so it gets the curves at the end: {error}")
+            self._broken = True
+
+    def finish(self, upload: Upload) -> None:
+        run = self._run or _opened(upload, self._mode, self._names)
+        exit_code = 1
+        try:
+            self._log(run, upload)
+            run.summary.update(dict(upload.summary))
+            if upload.release:
+                import wandb
+
+                artifact = wandb.Artifact("release", type="dataset")
+                for name, path in upload.release.items():
+                    artifact.add_file(str(path), name)  # from a copy, so its own path is not stored
+                run.log_artifact(artifact)
+            exit_code = int(upload.failed)
+        finally:
+            run.finish(exit_code)
+
+    def _log(self, run: Any, upload: Upload) -> None:
+        for curve, axis in upload.axes.items():
+            if curve not in self._defined:
+                run.define_metric(curve, step_metric=axis)
+                self._defined.add(curve)
+        for point in upload.points[self._sent :]:
+            run.log(dict(point))
+            self._sent += 1
+
+
+def _opened(upload: Upload, mode: Literal["offline", "online"], names: TrackingConfig) -> Any:
     os.environ.update(ENVIRONMENT)
     import wandb
 
@@ -84,7 +134,7 @@ def _send(upload: Upload, mode: Literal["offline", "online"], names: TrackingCon
     if mode == "online" and wandb.run is None and not wandb.login(prompt=False, verify=False):
         raise PermissionError("there is no login. Run `wandb login`.")
     with _isolated(wandb.setup().settings, wandb.Settings()):
-        run = wandb.init(
+        return wandb.init(
             project=names.project or os.environ.get("WANDB_PROJECT", PROJECT),
             entity=names.entity,
             tags=[*names.tags, *["not-private"] * (not upload.private)] or None,
@@ -94,21 +144,6 @@ def _send(upload: Upload, mode: Literal["offline", "online"], names: TrackingCon
             reinit="create_new",
             settings=wandb.Settings(**CAPTURE_OFF, **PATIENCE),
         )
-    exit_code = 1
-    try:
-        for curve, axis in upload.axes.items():
-            run.define_metric(curve, step_metric=axis)
-        for point in upload.points:
-            run.log(dict(point))
-        run.summary.update(dict(upload.summary))
-        if upload.release:
-            artifact = wandb.Artifact("release", type="dataset")
-            for name, path in upload.release.items():
-                artifact.add_file(str(path), name)  # from a copy, so its own path is not stored
-            run.log_artifact(artifact)
-        exit_code = int(upload.failed)
-    finally:
-        run.finish(exit_code)
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from dpgen.release.folder import MANIFEST, read_manifest, read_run
 from dpgen.report.budget import spending
 from dpgen.report.measured_fit import MOST_DOUBT, measured_fits, pair_doubts
 from dpgen.report.plots import named
-from dpgen.report.tracking import Upload, send
+from dpgen.report.tracking import Sender, Upload, send
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +29,15 @@ TRACKED = frozenset(
     {"noisy_rows", "generator_loss", "discriminator", "noisy_error", "best_mixture_error"}
 )
 POINTS_A_STAGE = 100
+LIVE_WARNING = (
+    "With tracking.live, W&B records when each step ends. Those times follow the true number of "
+    "rows, and the guarantee does not cover them."
+)
 
 
 @contextmanager
 def tracked_run(config: Config, folder: Path, private: bool) -> Iterator[Watcher]:
-    """A watcher whose points go to W&B when the run ends.
+    """A watcher whose points go to W&B when the run ends, unless the config says `live`.
 
     W&B stamps each point to the nanosecond, and how long a step takes depends on the rows.
     """
@@ -50,14 +54,20 @@ def tracked_run(config: Config, folder: Path, private: bool) -> Iterator[Watcher
             axes.update(dict.fromkeys(values, axis))
             step = {axis: progress.done} if values else {}
             points.append({"stage": stage, "epsilon": progress.epsilon} | step | values)
+            if names.live:
+                sender.catch_up(upload)
 
     options = config.model_dump(exclude_none=True, exclude={"workload": {"sets"}, "tracking": True})
     upload = Upload("train", private, options, points, axes, failed=True)
+    sender = Sender(config.wandb, names)
+    if names.live:
+        log.warning(LIVE_WARNING)
+        sender.catch_up(upload)
     try:
         yield watch
         upload = _finished(replace(upload, failed=False), folder, private and names.artifact)
     finally:
-        send(upload, config.wandb, names)
+        send(upload, config.wandb, names, sender)
 
 
 def _finished(upload: Upload, folder: Path, with_files: bool) -> Upload:

@@ -28,8 +28,8 @@ from dpgen.synthesizers.options import BoostingConfig
 from dpgen.tables.coding import Coding
 from dpgen.tables.schema import Schema
 
-NEGLIGIBLE = 1e-3  # of the largest share
-MOST_NOISE = 0.3  # over all cells of a marginal, as a share of the rows
+NEGLIGIBLE = 1e-3  # of the largest fraction
+MOST_NOISE = 0.3  # over all cells of a marginal, as a proportion of the rows
 
 
 class Hdmm(Method):
@@ -61,7 +61,7 @@ def _subsets(marginal: Marginal) -> Iterator[Marginal]:
 
 
 class Strategy:
-    """Shares θ²/‖θ‖² of the budget, over the subsets of the workload's sets."""
+    """Fractions θ²/‖θ‖² of the budget, over the subsets of the workload's sets."""
 
     def __init__(self, workload: Sequence[Marginal]) -> None:
         self.sets = list(dict.fromkeys(b for a in workload for b in _subsets(a)))
@@ -74,21 +74,21 @@ class Strategy:
         self._need = dimensions * (self._within @ wanted)
 
         start = np.where(wanted, 0.0, -2.0)
-        shares = softmax(minimize(self._log_error, start, jac=True, method="L-BFGS-B").x)
-        kept = (shares > NEGLIGIBLE * shares.max()) | (wanted > 0)
-        self.shares = np.where(kept, shares.clip(min=1e-9), 0)
-        self.shares /= self.shares.sum()
+        fractions = softmax(minimize(self._log_error, start, jac=True, method="L-BFGS-B").x)
+        kept = (fractions > NEGLIGIBLE * fractions.max()) | (wanted > 0)
+        self.fractions = np.where(kept, fractions.clip(min=1e-9), 0)
+        self.fractions /= self.fractions.sum()
 
     def _log_error(self, logits: Floats) -> tuple[float, Floats]:
-        shares = softmax(logits)
-        precisions = self._within @ shares
+        fractions = softmax(logits)
+        precisions = self._within @ fractions
         error = (self._need / precisions).sum()
-        slopes = -(self._within.T @ (self._need / precisions**2)) / error
-        return math.log(error), shares * (slopes - slopes @ shares)
+        gradient = -(self._within.T @ (self._need / precisions**2)) / error
+        return math.log(error), fractions * (gradient - gradient @ fractions)
 
     def expected_squared_error(self, rho: float) -> float:
         """Summed over the workload's cells."""
-        return float((self._need / (self._within @ self.shares)).sum()) / (2 * rho)
+        return float((self._need / (self._within @ self.fractions)).sum()) / (2 * rho)
 
 
 def measure_strategy(
@@ -96,9 +96,11 @@ def measure_strategy(
 ) -> list[Measurement]:
     strategy = Strategy(workload)
     measured = []
-    for done, (marginal, share) in enumerate(zip(strategy.sets, strategy.shares, strict=True), 1):
-        if share:
-            measured.append(private.measure(marginal, allowance.part(share)))
+    for done, (marginal, fraction) in enumerate(
+        zip(strategy.sets, strategy.fractions, strict=True), 1
+    ):
+        if fraction:
+            measured.append(private.measure(marginal, allowance.part(fraction)))
         report(done, len(strategy.sets))
     return measured
 

@@ -94,6 +94,10 @@ class Custom(Method):
 
     synthesizer: Any = Field(None, exclude=True)
 
+    def check(self, schema: Schema) -> None:
+        if self.synthesizer is None:
+            raise OptionError("method", "a custom method is passed to dpgen.train as an object.")
+
     def fit(self, data: PrivateData, budget: Budget) -> WeightedRows:
         _, report = budget._stage(FIT)
         rows, name = self.synthesizer.fit(data, budget), type(self.synthesizer).__name__

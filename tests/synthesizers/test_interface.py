@@ -42,7 +42,7 @@ def test_a_users_method_spends_its_budget_and_its_measurements_are_stored_as_tak
     run = train(method=Given(work), epsilon=50)
     true = patients(500).groupby(["ill", "smokes"]).size()
     np.testing.assert_allclose(run._stored.measurements()[-1].counts, true, atol=2)
-    assert 49 < recomputed_epsilon(run.privacy) <= 50
+    assert 49.9 < recomputed_epsilon(run.privacy, [run.privacy["order"]]) <= 50
     assert run.privacy["custom_code"] == {"synthesizer": "Given()"}
     with pytest.raises(dpgen.InputError, match="no synthesizer was given"):
         train(config=run.path / "config.yaml")

@@ -60,7 +60,7 @@ class Audit:
 
 
 def run_attacks(config: Config, trials: int | None, watch: Watcher) -> Audit:
-    """Two attacks share the risk, so that the larger bound keeps the confidence."""
+    """Two attacks split the risk, so that the larger bound keeps the confidence."""
 
     def reporting(attack: str) -> Report:
         return lambda done, total, /, **_: watch(Progress(attack, done, total))

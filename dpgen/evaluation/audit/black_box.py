@@ -29,7 +29,7 @@ CATEGORY = {"type": "category", "values": list("abcdefgh")}
 SCHEMA = {"columns": {"u": CATEGORY, "v": CATEGORY, "x": {"type": "integer", "min": 0, "max": 2}}}
 LAPLACE_SCHEMA = {"columns": {"x": {"type": "float", "min": 0, "max": 1}}}
 
-# Every stage keeps its share of the budget, and spends it in a few large steps.
+# Every stage keeps its fraction of the budget, and spends it in a few large steps.
 SHORT_RUN = {
     "seed": 0,
     "device": "cpu",
