@@ -10,16 +10,14 @@ worst coefficient's effective draws, and never for more than it drew. Set-up and
 import argparse
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 
 import torch
 from pyro.infer import MCMC, NUTS
 
-from dpgen.inference.design import Point
-from dpgen.inference.draws import Draws, Effort
-from dpgen.inference.grid import Grid, Job
+from dpgen.inference.engines import Draws, Effort, Sampler, as_pyro_model
 from dpgen.inference.options import SamplerOptions, TrajectoryOptions
-from dpgen.inference.svi import model
+from dpgen.inference.points import Point
+from dpgen.inference.posterior import Job
 from dpgen.inference.trajectory import lay_out
 from dpgen.tables.read import read_table
 from dpgen.tables.schema import load_schema
@@ -28,21 +26,22 @@ from dpgen.tables.source import Dialect
 NUTS_EFFORT = Effort(chains=2, warmup=100, draws=300)
 
 
-def plain_nuts(grid: Grid, jobs: Sequence[Job]) -> Iterable[Draws]:
+def plain_nuts(sampler: Sampler, jobs: Sequence[Job]) -> Iterable[Draws]:
     """The Pyro model under NUTS with its default settings."""
     for job in jobs:
         chains = []
         for _ in range(NUTS_EFFORT.chains):
-            mcmc = MCMC(NUTS(model), NUTS_EFFORT.draws, NUTS_EFFORT.warmup, disable_progbar=True)
-            mcmc.run(grid.posteriors([job]))
-            chains.append(mcmc.get_samples()["coefficients"][:, 0])
+            mcmc = MCMC(
+                NUTS(as_pyro_model), NUTS_EFFORT.draws, NUTS_EFFORT.warmup, disable_progbar=True
+            )
+            mcmc.run(sampler.model.posteriors([job]), sampler.model.size)
+            chains.append(mcmc.get_samples()["parameters"][:, 0])
         yield Draws.of_chains(torch.stack(chains)[None], torch.zeros(1))
 
 
-def tuned_nuts(grid: Grid, jobs: Sequence[Job]) -> Iterable[Draws]:
+def tuned_nuts(sampler: Sampler, jobs: Sequence[Job]) -> Iterable[Draws]:
     """`--engine nuts`: a potential function, whitened by the Laplace approximation."""
-    efforts = dict.fromkeys(grid.efforts, NUTS_EFFORT)
-    return replace(grid, options=SamplerOptions(engine="nuts"), efforts=efforts).sample(jobs)
+    return Sampler(sampler.model, SamplerOptions(engine="nuts"), NUTS_EFFORT).sample(jobs)
 
 
 def main() -> None:
@@ -54,12 +53,12 @@ def main() -> None:
     schema = load_schema(paths.schema)
     synthetic, own = (read_table(path, schema, Dialect()) for path in (paths.synthetic, paths.own))
     options = TrajectoryOptions(losses=("naive", "weighted", "beta"), device="cpu")
-    grid, design = lay_out(synthetic, own, own.take(slice(0)), options)
-    points = [Point(model, len(own), rows) for model in options.models for rows in design.sizes]
+    sampler, design = lay_out(synthetic, own, own.take(slice(0)), options)
+    points = [Point(how, len(own), rows) for how in options.updatings for rows in design.sizes]
     splits = design.whole_splits(20)
 
-    engines: dict[str, tuple[Callable[[Grid, Sequence[Job]], Iterable[Draws]], int]] = {
-        "`--engine hmc`": (Grid.sample, len(splits)),
+    engines: dict[str, tuple[Callable[[Sampler, Sequence[Job]], Iterable[Draws]], int]] = {
+        "`--engine hmc`": (Sampler.sample, len(splits)),
         "`--engine nuts`": (tuned_nuts, 1),
         "Pyro's NUTS on the model, with its defaults": (plain_nuts, 1),
     }
@@ -69,7 +68,7 @@ def main() -> None:
     for name, (sample, draws) in engines.items():
         jobs = [split.job(point) for point in points for split in splits[:draws]]
         start = time.process_time()
-        effective = sum(fit.diagnostics["effective_draws"].item() for fit in sample(grid, jobs))
+        effective = sum(fit.diagnostics["effective_draws"].item() for fit in sample(sampler, jobs))
         seconds = time.process_time() - start
         rates.append(effective / seconds)
         figures = f"{len(jobs)} | {seconds:.1f} | {rates[-1]:,.0f} | {rates[0] / rates[-1]:.0f}"

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -54,16 +55,26 @@ def _declared(source: SchemaSource, run: Path | None) -> Schema:
 
 
 class Release:
-    """Synthetic rows from a table, or from a run, which can draw more than it wrote."""
+    """Synthetic rows from a table, or from a run, which can draw more than it wrote.
+
+    Unless they are for the `logistic` model, no column is the target.
+    """
 
     def __init__(
-        self, source: ReleaseSource, schema: SchemaSource | None, predictors: Predictors | None
+        self,
+        source: ReleaseSource,
+        schema: SchemaSource | None,
+        predictors: Predictors | None,
+        logistic: bool = True,
     ) -> None:
         self._source, whole, self._run = opened(source, schema)
         self._own: Table | None = None
-        whole.outcome()
+        if logistic:
+            whole.outcome()
+        else:
+            whole = replace(whole, target=None, positive=None)
         if predictors is None:
-            self.schema = without_wide_categories(whole)
+            self.schema = without_wide_categories(whole) if logistic else whole
         else:
             self.schema = _with_predictors(whole, predictors)
         if self._run is not None:
@@ -79,11 +90,11 @@ class Release:
         most = min(MOST_FRESH_ROWS, MOST_FRESH_CELLS // len(self.schema.columns))
         if self._run is None or (lacking := min(wanted, most) - len(table)) <= 0:
             return table
-        target, _ = self.schema.outcome()
-        if self.schema.columns[target].nullable:
+        target = self.schema.target
+        if target and self.schema.columns[target].nullable:
             lacking = min(most, 100 + 2 * lacking * len(written) // len(table))
         fresh = self._run.sample(lacking, np.random.default_rng(seed)).narrowed(self.schema)
-        return table.joined(fresh.take(~np.isnan(fresh.column(target))))
+        return table.joined(fresh.take(~np.isnan(fresh.column(target))) if target else fresh)
 
     def real_rows(self, source: TableSource | None, dialect: Dialect, role: str) -> Table:
         """The rows with an outcome; none, if there is no source. Read "real" before "test"."""
@@ -111,7 +122,8 @@ def _with_predictors(schema: Schema, predictors: Predictors) -> Schema:
                 hint = suggest(name.strip(), schema.columns)
                 raise OptionError("predictors", f"{quote(name.strip())} is not a column.{hint}")
             chosen.append(known[fold(name)])
-    target, _ = schema.outcome()
+    if (target := schema.target) is None:
+        return schema.only(chosen)
     if target in chosen:
         raise OptionError("predictors", f"{quote(target)} is the target.")
     return schema.only([*chosen, target])

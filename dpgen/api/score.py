@@ -12,15 +12,14 @@ from dpgen.common.errors import InputError, OptionError
 from dpgen.common.settings import Settings
 from dpgen.common.types import PathLike
 from dpgen.evaluation.folders import ResultsFolder
-from dpgen.inference.advice import Z_95
+from dpgen.inference.advice import FORMAT_VERSION, Z_95
+from dpgen.inference.candidates import Candidates
 from dpgen.inference.options import TrajectoryOptions
-from dpgen.inference.stored_advice import FORMAT_VERSION
 from dpgen.inference.trajectory import released_candidates
 from dpgen.privacy.holdout import Answer, open_holdout
 from dpgen.release.config import load_config
 from dpgen.release.folder import CONFIG, holdout_path
 from dpgen.report.progress_bar import progress_bar
-from dpgen.tables.predictives import Predictives
 
 
 class _ScoreOptions(Settings):
@@ -50,7 +49,7 @@ def score(
     run = run if isinstance(run, Run) else Run(run)
     if (name := run._stored.holdout) is None:
         raise OptionError("run", f"{run.path} was trained without --holdout.")
-    given = None if candidates is None else Predictives.load(Path(candidates))
+    given = None if candidates is None else Candidates.load(Path(candidates))
     if given and fitting.model_fields_set:
         raise OptionError(min(fitting.model_fields_set), "is not used with --candidates.")
     with open_holdout(Path(holdout_file or holdout_path(run.path)), name) as rows:
@@ -60,7 +59,10 @@ def score(
         # A learner's candidates were fitted to real rows, and the choice among them shows that.
         folder = ResultsFolder(out, ["answer.json"], saw_real_rows=not publishable)
         predictives = given or _fitted_to_release(run, fitting, progress)
-        answer = rows.score(predictives, options.share, options.clip)
+        scaling = predictives.features.centres, predictives.features.scales
+        answer = rows.score(
+            predictives.schema, *scaling, predictives.coefficients, options.share, options.clip
+        )
     entries = _advice(answer, predictives) | options.model_dump()
     entries |= {
         "share_left": rows.share_left,
@@ -83,7 +85,7 @@ def _refuse_hopeless(run: Run, noise_on_total: float) -> None:
         )
 
 
-def _fitted_to_release(run: Run, options: TrajectoryOptions, progress: bool) -> Predictives:
+def _fitted_to_release(run: Run, options: TrajectoryOptions, progress: bool) -> Candidates:
     synthetic = Release(run, None, None).rows(options.wanted_rows, options.seed)
     with progress_bar(progress) as watch:
         predictives = released_candidates(synthetic, options, watch)
@@ -92,7 +94,7 @@ def _fitted_to_release(run: Run, options: TrajectoryOptions, progress: bool) -> 
     return predictives
 
 
-def _advice(answer: Answer, predictives: Predictives) -> dict[str, Any]:
+def _advice(answer: Answer, predictives: Candidates) -> dict[str, Any]:
     """In the form of advice.json. Without a clear gain, it is the first candidate."""
     lower, upper = (answer.gain + side * Z_95 * answer.gain_se for side in (-1, 1))
     schema = predictives.schema

@@ -1,15 +1,23 @@
-"""From trajectories to advice: how many synthetic rows to use, and with which loss."""
+"""Advice on the loss and the number of synthetic rows: how it is reached, and read back."""
 
+import json
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
+from pydantic import Field
 
-from dpgen.inference.design import Point
-from dpgen.inference.models import MODEL_COLUMNS
+from dpgen.common.errors import OptionError
+from dpgen.common.files import check_version, reading
+from dpgen.common.settings import Settings
+from dpgen.common.types import PathLike
+from dpgen.inference.options import UPDATING_COLUMNS, Beta, EffectiveRows, PriorSd, Weight
+from dpgen.inference.points import Point
 from dpgen.inference.scores import Scores
 
-# More folds would share most of their rows, and so their picks, and shorten the interval falsely.
+FORMAT_VERSION = 1
+# With more folds, the picks would rest on mostly the same rows, and the interval be too short.
 FOLDS = 2
 Z_95 = 1.96
 
@@ -40,12 +48,18 @@ def advise(
     if best is None:
         unknown = ("best_synthetic_rows", "gain", "gain_lower", "gain_upper", "shape")
         reason = "Too many fits failed their diagnostics to give advice."
-        return {"synthetic_rows": 0, **dict.fromkeys([*MODEL_COLUMNS, *unknown]), "reason": reason}
+        return {
+            "synthetic_rows": 0,
+            **dict.fromkeys([*UPDATING_COLUMNS, *unknown]),
+            "reason": reason,
+        }
 
     points = _usable(scores)
     folds = rng.permutation(len(scores[best].by_row)) % FOLDS
     roots = list(dict.fromkeys(point.root for point in points))
-    without, with_rows = (_judged([scores[p] for p in among], folds) for among in (roots, points))
+    without, with_rows = (
+        _cross_validated([scores[p] for p in among], folds) for among in (roots, points)
+    )
     gain = (without - with_rows).estimate
     lower, upper = gain.mean - Z_95 * gain.se, gain.mean + Z_95 * gain.se
 
@@ -60,13 +74,13 @@ def advise(
         )
     else:
         reason = "These rows clearly improve the log score on real rows."
-    branch = [point for point in points if point.model == best.model]
+    branch = [point for point in points if point.updating == best.updating]
     branch.sort(key=lambda point: point.synthetic_rows)
     advised = best if lower > 0 and informative else min(roots, key=lambda root: scores[root].mean)
     return {
         "synthetic_rows": advised.synthetic_rows,
-        **best.model.entries(),
-        "prior_sd": advised.model.prior_sd,
+        **best.updating.entries(),
+        "prior_sd": advised.updating.prior_sd,
         "best_synthetic_rows": best.synthetic_rows,
         "gain": gain.mean,
         "gain_lower": lower,
@@ -76,12 +90,12 @@ def advise(
     }
 
 
-def _judged(rivals: Sequence[Scores], folds: np.ndarray) -> Scores:
-    """Picking the best of many flatters it, so each row scores the rival that other rows pick."""
-    by_row = np.array([rival.by_row for rival in rivals])
+def _cross_validated(candidates: Sequence[Scores], folds: np.ndarray) -> Scores:
+    """The best of many scores too well, so each fold scores the one that the other fold picks."""
+    by_row = np.array([candidate.by_row for candidate in candidates])
     picks = np.array([by_row[:, folds != fold].mean(axis=1).argmin() for fold in range(FOLDS)])
-    # The best rival's repeats stand for how much a score varies with the rows drawn.
-    best = rivals[by_row.mean(axis=1).argmin()]
+    # The best candidate's repeats stand for how much a score varies with the rows drawn.
+    best = candidates[by_row.mean(axis=1).argmin()]
     return Scores(by_row[picks[folds], np.arange(len(folds))], best.by_repeat)
 
 
@@ -94,3 +108,36 @@ def shape(curve: Sequence[Scores]) -> Shape:
     return (
         "turns" if rise.mean > Z_95 * rise.se or curve[-1].mean > curve[0].mean else "always_helps"
     )
+
+
+class Advice(Settings):
+    """What a fit takes from a trajectory's advice.json, or from a keeper's answer.json."""
+
+    target: str | None
+    model: str | None = None  # the name of the user's own, if it was for one
+    predictors: list[str]
+    synthetic_rows: Annotated[int, Field(ge=0)]
+    prior_sd: PriorSd | None = None
+    loss: str | None = None
+    beta: Beta | None = None
+    weight: Weight | None = None
+    effective_rows: EffectiveRows | None = None
+
+    @classmethod
+    def load(cls, source: PathLike | Mapping[str, Any]) -> Self:
+        if isinstance(source, Mapping):
+            origin, entries = "advice", source
+        else:
+            with reading(Path(source)):
+                origin, entries = str(source), dict(json.loads(Path(source).read_bytes()))
+        if not {"format_version", "synthetic_rows"} <= entries.keys():
+            raise OptionError("advice", "should be a trajectory's advice, or the keeper's answer.")
+        check_version(Path(origin), entries["format_version"], FORMAT_VERSION)
+        return cls.parse({key: entries[key] for key in cls.model_fields if key in entries}, origin)
+
+    def options(self, chosen_loss: str | None) -> dict[str, Any]:
+        """The fit's options. The settings of the advised loss do not pass to another."""
+        options = {"rows": self.synthetic_rows, "prior_sd": self.prior_sd}
+        if self.synthetic_rows and chosen_loss in (None, self.loss):
+            return options | self.model_dump(include={"loss", "beta", "weight", "effective_rows"})
+        return options

@@ -7,21 +7,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.special import expit
 
 from dpgen.common.progress import Progress, Watcher
 from dpgen.common.types import Floats, Ints
-from dpgen.inference.draws import Draws, Effort
-from dpgen.inference.engines import seeded
-from dpgen.inference.grid import Grid, Job
-from dpgen.inference.losses import BetaLoss, LogLoss
+from dpgen.inference.engines import Draws, Effort, Sampler
+from dpgen.inference.logistic import LogisticModel
 from dpgen.inference.options import FitOptions
+from dpgen.inference.posterior import Job, Model
+from dpgen.inference.pyro_model import PyroFunction, PyroModel, name_of
 from dpgen.tables.features import Features
 from dpgen.tables.table import Table
 
 log = logging.getLogger(__name__)
 
-EFFORTS = dict.fromkeys((LogLoss, BetaLoss), Effort(chains=4, warmup=100, draws=400))
+EFFORT = Effort(chains=4, warmup=100, draws=400)
 MOST_DRAWS = 4_000
 CLOSE_MODES = 5.0  # in log density
 INTERVAL = (0.025, 0.975)
@@ -33,16 +34,30 @@ LOWER_IS_WORSE = ("effective_draws", "second_mode_gap")
 class Posterior:
     """Draws from all sets together, so their mean prediction is the average of the predictives."""
 
-    features: Features
-    draws: Floats
+    draws: dict[str, Floats]  # by name, each at [chain, draw, ...]
     diagnostics: dict[str, Any]
 
     def coefficients(self) -> pd.DataFrame:
-        draws = self.features.unscaled(self.draws)
+        """A line for each number. Those of an array are named as in `effect[2]`."""
+        terms = [
+            f"{name}{list(at) if at else ''}"
+            for name, values in self.draws.items()
+            for at in np.ndindex(values.shape[2:])
+        ]
+        draws = self.matrix()
         lower, upper = np.quantile(draws, INTERVAL, axis=0)
-        terms = ["intercept", *(term.name for term in self.features.terms)]
         spread = {"sd": draws.std(axis=0, ddof=1), "lower": lower, "upper": upper}
         return pd.DataFrame({"term": terms, "mean": draws.mean(axis=0), **spread})
+
+    def matrix(self) -> Floats:
+        """The draws at [draw, term]."""
+        return np.hstack([v.reshape(math.prod(v.shape[:2]), -1) for v in self.draws.values()])
+
+
+@dataclass(frozen=True)
+class LogisticPosterior(Posterior):
+    features: Features
+    scaled_draws: Floats  # [draw, term], of the coefficients of `features`
 
     def odds_ratios(self) -> pd.DataFrame:
         slopes = self.coefficients()[1:].set_index("term")[["mean", "lower", "upper"]]
@@ -53,23 +68,34 @@ class Posterior:
         parts = []
         for start in range(0, len(table), PREDICTED_ROWS_AT_ONCE):
             rows = self.features.matrix(table.take(slice(start, start + PREDICTED_ROWS_AT_ONCE)))
-            risks = expit(rows @ self.draws.T)
+            risks = expit(rows @ self.scaled_draws.T)
             parts.append(np.column_stack([risks.mean(axis=1), *np.quantile(risks, INTERVAL, 1)]))
         frame = pd.DataFrame(np.concatenate(parts), columns=["probability", "lower", "upper"])
         frame.insert(0, "row", frame.index + 1)
         return frame.set_index(index)
 
 
-def fit_logistic(synthetic: Table, real: Table, options: FitOptions, watch: Watcher) -> Posterior:
-    grid = Grid(real.joined(synthetic), Features.scaled_to([synthetic, real]), options, EFFORTS)
+def fit_posterior(
+    synthetic: Table,
+    real: Table,
+    options: FitOptions,
+    watch: Watcher,
+    own_model: PyroFunction | None = None,
+) -> Posterior:
+    """Of the logistic model, or of the user's own."""
+    model: Model
+    if own_model is None:
+        features = Features.scaled_to([synthetic, real])
+        model = LogisticModel(real.joined(synthetic), features, options.torch_device)
+    else:
+        model = PyroModel(own_model, real.joined(synthetic))
     own = np.arange(len(real))
-    jobs = [Job(options.model, own, len(real) + rows) for rows in _sets(len(synthetic), options)]
+    jobs = [Job(options.updating, own, len(real) + rows) for rows in _sets(len(synthetic), options)]
     fits: list[Draws] = []
     watch(Progress("fit", 0, len(jobs)))
-    with seeded(options.seed, options.torch_device):
-        for draws in grid.sample(jobs):
-            fits.append(draws)
-            watch(Progress("fit", len(fits), len(jobs)))
+    for draws in Sampler(model, options, EFFORT).sample(jobs):
+        fits.append(draws)
+        watch(Progress("fit", len(fits), len(jobs)))
 
     converged = [draws for draws in fits if draws.converged]
     kept = converged or fits
@@ -80,13 +106,27 @@ def fit_logistic(synthetic: Table, real: Table, options: FitOptions, watch: Watc
         "synthetic_rows": len(jobs[0].synthetic),
         "sets": len(jobs),
         "failed_sets": len(fits) - len(converged),
-        **options.model.entries(),
+        **options.updating.entries(),
+        **({} if own_model is None else {"model": name_of(own_model)}),
         "engine": options.engine,
         "seed": options.seed,
     }
     _warn(diagnostics)
-    pool = np.concatenate([draws.coefficients.double().numpy() for draws in kept])
-    return Posterior(grid.features, pool[:: math.ceil(len(pool) / MOST_DRAWS)], diagnostics)
+    pool = _pooled(kept)
+    named = {
+        name: values.reshape(EFFORT.chains, -1, *values.shape[1:])
+        for name, values in model.named(pool).items()
+    }
+    if isinstance(model, LogisticModel):
+        return LogisticPosterior(named, diagnostics, model.features, pool.numpy())
+    return Posterior(named, diagnostics)
+
+
+def _pooled(fits: list[Draws]) -> torch.Tensor:
+    """Thinned draws, chain after chain. Each chain takes its draws from the sets in turn."""
+    chains = torch.stack([fit.parameters.unflatten(0, (EFFORT.chains, -1)) for fit in fits], dim=2)
+    step = math.ceil(chains.shape[:3].numel() / MOST_DRAWS)
+    return chains[:, ::step].flatten(0, 2).double()
 
 
 def _sets(available: int, options: FitOptions) -> list[Ints]:

@@ -1,9 +1,10 @@
-"""The learner's options."""
+"""The learner's options, and the ways of learning from synthetic rows that they name."""
 
 import secrets
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict, dataclass, fields
 from itertools import product
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
 import torch
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -11,7 +12,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from dpgen.common.device import DeviceName, chosen_device
 from dpgen.common.errors import OptionError
 from dpgen.common.settings import Seed, Settings
-from dpgen.inference.models import Model
 
 EngineName: TypeAlias = Literal["nuts", "svi", "hmc"]
 FitLoss: TypeAlias = Literal["naive", "weighted", "effective", "beta"]
@@ -20,6 +20,7 @@ Weight = Annotated[float, Field(ge=0, le=1_000)]
 EffectiveRows = Annotated[float, Field(gt=0, le=1e6)]
 PriorSd = Annotated[float, Field(ge=1e-3, le=1_000)]
 
+REAL_ONLY, RESAMPLED = "none", "resampled"
 BETA, BETA_WEIGHT = 0.5, 1.25
 LOG_WEIGHT = 0.5
 EFFECTIVE_ROWS = 200.0
@@ -27,12 +28,38 @@ PRIOR_SD = 2.5
 SETS = 20
 MOST_SETS = 200
 MOST_STREAM_ROWS = 100_000
-MOST_MODELS = 100
+MOST_CURVES = 100
 SETTING_OF: dict[str, tuple[str, ...]] = {
     "weight": ("weighted",),
     "beta": ("beta",),
     "effective_rows": ("effective",),
 }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Updating:
+    """How synthetic rows update the prior: a loss and its settings. None does not apply."""
+
+    loss: str
+    weight: float | None = None
+    beta: float | None = None
+    effective_rows: float | None = None
+    prior_sd: float | None
+
+    def weight_of(self, rows: int) -> float:
+        """The weight w of each of `rows` synthetic rows."""
+        if self.effective_rows is not None:
+            return self.effective_rows / max(rows, 1)
+        return 1.0 if self.weight is None else self.weight
+
+    def without_synthetic_rows(self) -> "Updating":
+        return Updating(loss=REAL_ONLY, prior_sd=self.prior_sd)
+
+    def entries(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+UPDATING_COLUMNS = [field.name for field in fields(Updating)]
 
 
 def _listed(values: object) -> object:
@@ -63,6 +90,15 @@ class SamplerOptions(Settings):
     device: DeviceName = "auto"
     seed: Seed = Field(default_factory=lambda: secrets.randbits(32))
 
+    def for_own_model(self) -> Self:
+        """A user's Pyro model brings its own prior, and runs on the CPU."""
+        if "prior_sd" in self.model_fields_set:
+            raise OptionError("prior_sd", "is for the logistic model. Yours has its own priors.")
+        if self.device == "cuda":
+            raise OptionError("device", "your own model runs on the CPU.")
+        no_prior = (None,) if isinstance(self, TrajectoryOptions) else None
+        return self.model_copy(update={"prior_sd": no_prior, "device": "cpu"})
+
     @property
     def torch_device(self) -> torch.device:
         if self.engine == "hmc":
@@ -89,7 +125,7 @@ class FitOptions(SamplerOptions):
 
     @property
     def wanted_rows(self) -> int:
-        """Enough for the sets to share none."""
+        """Enough for the sets to have no row in common."""
         return (self.rows or 0) * self.sets
 
     def check(self, synthetic_rows: int, real_rows: int, rows_option: str) -> None:
@@ -101,13 +137,13 @@ class FitOptions(SamplerOptions):
             raise OptionError("sets", "needs --rows, the size of each set.")
         if self.rows == real_rows == 0:
             raise OptionError("real", "is required with 0 synthetic rows: there is nothing to fit.")
-        _ = self.model, self.torch_device
+        _ = self.updating, self.torch_device
 
     @property
-    def model(self) -> Model:
+    def updating(self) -> Updating:
         _refuse_unused(self, [self.loss], SETTING_OF | {"weight": ("weighted", "beta")})
         default = {"weighted": LOG_WEIGHT, "beta": BETA_WEIGHT}.get(self.loss)
-        return Model(
+        return Updating(
             loss=self.loss,
             weight=default if self.weight is None else self.weight,
             beta=self.beta if self.loss == "beta" else None,
@@ -134,25 +170,25 @@ class TrajectoryOptions(SamplerOptions):
 
     @property
     def wanted_rows(self) -> int:
-        """Enough for the repeats' streams to share few."""
+        """Enough for the repeats' streams to have few rows in common."""
         return self.max_rows * (self.repeats or SETS)
 
     @property
-    def models(self) -> list[Model]:
+    def updatings(self) -> list[Updating]:
         _refuse_unused(self, self.losses, SETTING_OF)
         sweeps = {
             "weighted": [{"weight": weight} for weight in self.weight],
             "effective": [{"effective_rows": rows} for rows in self.effective_rows],
             "beta": [{"beta": beta, "weight": BETA_WEIGHT} for beta in self.beta],
         }
-        models = [
-            Model(loss=loss, prior_sd=prior_sd, **settings)
+        updatings = [
+            Updating(loss=loss, prior_sd=prior_sd, **settings)
             for prior_sd, loss in product(self.prior_sd, self.losses)
             for settings in sweeps.get(loss, [{}])
         ]
         if self.losses == ("resampled",):
             raise OptionError("losses", "resampled uses no synthetic rows. Name another too.")
-        if len(models) > MOST_MODELS:
-            problem = f"the sweeps make {len(models)} curves, and the limit is {MOST_MODELS}."
+        if len(updatings) > MOST_CURVES:
+            problem = f"the sweeps make {len(updatings)} curves, and the limit is {MOST_CURVES}."
             raise OptionError("prior_sd", problem)
-        return models
+        return updatings

@@ -1,8 +1,10 @@
-"""Fitting the points of a trajectory, and scoring their predictives on real rows."""
+"""The points of a trajectory: which rows each is fitted to and scored on, and its scores."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,25 +12,106 @@ from torch import Tensor
 
 from dpgen.common.progress import Progress, Watcher
 from dpgen.common.types import Floats, Ints
-from dpgen.inference.design import Point, Split
-from dpgen.inference.draws import Effort
-from dpgen.inference.grid import Grid, Job
-from dpgen.inference.losses import BetaLoss, LogLoss
+from dpgen.inference.engines import Sampler
+from dpgen.inference.options import RESAMPLED, SETS, Updating
+from dpgen.inference.posterior import Job
 from dpgen.inference.scores import Estimate, Scores, auroc
-from dpgen.tables.features import labels
-from dpgen.tables.predictives import Predictives
 
-# A point averages many fits, so each needs few draws. The β posterior's long tails mix slowly.
-EFFORTS = {
-    LogLoss: Effort(chains=4, warmup=12, draws=64),
-    BetaLoss: Effort(chains=4, warmup=16, draws=128),
-}
+FOLDS = 5
+FEWEST_ROWS = 25
+SIZES = 8
 # Where every split holds the very same rows, this many fits stand for them all.
 COPIES = 4
 KEPT_DRAWS = 200
-SCORED_ROWS_AT_ONCE = 1_000
-# For the time left: a fit costs about as much as this many more rows would.
+# For the progress bar: a fit's fixed cost is about that of this many rows.
 OVERHEAD_ROWS = 300
+
+
+class Point(NamedTuple):
+    """A point of a learning curve. A branch is the points that differ only in synthetic rows."""
+
+    updating: Updating
+    real_rows: int
+    synthetic_rows: int
+
+    @property
+    def root(self) -> "Point":
+        """The point with the same real rows and no synthetic ones."""
+        return Point(self.updating.without_synthetic_rows(), self.real_rows, 0)
+
+    def entries(self) -> dict[str, object]:
+        rows = {"real_rows": self.real_rows, "synthetic_rows": self.synthetic_rows}
+        return {"loss": self.updating.loss} | rows | self.updating.entries()
+
+
+@dataclass(frozen=True)
+class Split:
+    """A point takes the first rows of each order, so that a curve moves by the added rows alone."""
+
+    repeat: int
+    real: Ints
+    scored: Ints
+    stream: Ints
+    recycled: Ints  # random numbers that pick real rows for the resampled baseline
+
+    def job(self, point: Point) -> Job:
+        real, rows = self.real[: point.real_rows], point.synthetic_rows
+        if point.updating.loss == RESAMPLED:
+            return Job(point.updating, real, real[self.recycled[:rows] % len(real)])
+        return Job(point.updating, real, self.stream[:rows])
+
+
+@dataclass(frozen=True)
+class Design:
+    """Positions in one table of the learner's rows, the test rows and the synthetic rows."""
+
+    own: Ints
+    test: Ints
+    synthetic: Ints
+    stream_rows: int
+    rng: np.random.Generator
+
+    @property
+    def scored(self) -> Ints:
+        return self.test if len(self.test) else self.own
+
+    @property
+    def sizes(self) -> list[int]:
+        """The values of m."""
+        return spaced(min(FEWEST_ROWS, math.ceil(self.stream_rows / 10)), self.stream_rows)
+
+    def splits(self, repeats: int | None) -> list[Split]:
+        """Without test rows, the learner's own are cross-validated."""
+        if len(self.test):
+            return self.whole_splits(repeats or SETS)
+        return self.folded_splits(self.own[:0], repeats or SETS // FOLDS)
+
+    def whole_splits(self, repeats: int) -> list[Split]:
+        return [
+            self._split(repeat, self.rng.permutation(self.own), np.arange(len(self.test)))
+            for repeat in range(repeats)
+        ]
+
+    def folded_splits(self, first: Ints, repeats: int) -> list[Split]:
+        """Each fold of the scored rows is scored by fits to `first`, and then the other folds."""
+        splits = []
+        for repeat in range(repeats):
+            order = self.rng.permutation(len(self.scored))
+            folds = np.arange(len(order)) % FOLDS
+            for fold in range(FOLDS):
+                others = self.rng.permutation(self.scored[order[folds != fold]])
+                splits.append(self._split(repeat, np.r_[first, others], order[folds == fold]))
+        return splits
+
+    def _split(self, repeat: int, real: Ints, scored: Ints) -> Split:
+        stream = self.rng.choice(self.synthetic, self.stream_rows, replace=False)
+        return Split(repeat, real, scored, stream, self.rng.integers(2**62, size=len(stream)))
+
+
+def spaced(least: int, most: int) -> list[int]:
+    """Counts that are evenly spaced in the logarithm, and round but for the last."""
+    rounded = (round(float(f"{rows:.2g}")) for rows in np.geomspace(least, most, SIZES)[:-1])
+    return sorted({*(min(rows, most) for rows in rounded), most})
 
 
 @dataclass(frozen=True)
@@ -39,74 +122,63 @@ class Result:
 
 
 def fit_points(
-    grid: Grid, points: Iterable[Point], splits: Sequence[Split], stage: str, watch: Watcher
+    sampler: Sampler, points: Iterable[Point], splits: Sequence[Split], stage: str, watch: Watcher
 ) -> Iterator[tuple[Point, list[Tensor | None]]]:
     """Each point, with every split's draws, or None where they failed their diagnostics."""
-    # In this order, neighbours can share a batch.
-    ordered = sorted(points, key=lambda p: (p.model.beta or 0, p.model.prior_sd, *p[1:]))
+    # In this order, neighbours can go in one batch.
+    ordered = sorted(points, key=lambda p: (p.updating.beta or 0, p.updating.prior_sd, *p[1:]))
     jobs = {point: _distinct([split.job(point) for split in splits]) for point in ordered}
-    sampled = grid.sample([job for point in ordered for job in jobs[point]])
+    sampled = sampler.sample([job for point in ordered for job in jobs[point]])
     costs = np.cumsum([0, *map(_cost, ordered)]).tolist()
     for point, done in zip(ordered, costs, strict=False):
         watch(Progress(stage, done, costs[-1]))
-        fits = [d.coefficients if d.converged else None for d in islice(sampled, len(jobs[point]))]
+        fits = [d.parameters if d.converged else None for d in islice(sampled, len(jobs[point]))]
         yield point, list(islice(cycle(fits), len(splits)))
     if ordered:
         watch(Progress(stage, costs[-1], costs[-1]))
 
 
 def _distinct(jobs: list[Job]) -> list[Job]:
+    """All the jobs, or only a few if they hold the same rows."""
     first, *others = (np.sort(np.r_[job.real, job.synthetic]) for job in jobs)
     same = len(jobs[0].synthetic) and all(np.array_equal(first, rows) for rows in others)
     return jobs[:COPIES] if same else jobs
 
 
 def _cost(point: Point) -> int:
-    return OVERHEAD_ROWS + point.real_rows + point.synthetic_rows * (3 if point.model.beta else 1)
+    return (
+        OVERHEAD_ROWS + point.real_rows + point.synthetic_rows * (3 if point.updating.beta else 1)
+    )
 
 
 @dataclass(frozen=True)
 class Scorer:
-    grid: Grid
+    """Fits points, and scores their predictives on the rows at `scored`."""
+
+    sampler: Sampler
     scored: Ints
     watch: Watcher
 
     def results(
         self, points: Iterable[Point], splits: Sequence[Split], stage: str
     ) -> dict[Point, Result]:
-        rows = torch.from_numpy(self.grid.signed(self.scored)).float()
-        outcomes = labels(self.grid.table.take(self.scored))
+        log_scores = self.sampler.model.log_scorer(self.scored)
+        labels = self.sampler.model.labels(self.scored)
         results = {}
-        for point, fits in fit_points(self.grid, points, splits, stage, self.watch):
-            scores = np.full((splits[-1].repeat + 1, len(rows)), np.nan)
+        for point, fits in fit_points(self.sampler, points, splits, stage, self.watch):
+            scores = np.full((splits[-1].repeat + 1, len(self.scored)), np.nan)
             for split, draws in zip(splits, fits, strict=True):
                 if draws is not None:
-                    scores[split.repeat, split.scored] = log_scores(rows[split.scored], draws)
-            results[point] = Result(Scores.of(scores), auroc(scores, outcomes), pooled(fits))
+                    scores[split.repeat, split.scored] = log_scores(split.scored, draws)
+            ranking = Estimate() if labels is None else auroc(scores, labels)
+            results[point] = Result(Scores.of(scores), ranking, pooled(fits))
         return results
 
 
-def log_scores(signed_rows: Tensor, draws: Tensor) -> Floats:
-    """−log of the posterior predictive of each row's label."""
-    columns = draws.T.to(signed_rows)
-    parts = [(p @ columns).sigmoid_().mean(dim=1) for p in signed_rows.split(SCORED_ROWS_AT_ONCE)]
-    return -torch.cat(parts).clamp(min=1e-37).log().numpy()
-
-
 def pooled(fits: Sequence[Tensor | None]) -> Floats | None:
+    """Evenly spaced draws from the fits that converged."""
     converged = [draws.float() for draws in fits if draws is not None]
     if not converged:
         return None
     draws = torch.cat(converged).numpy()
     return draws[np.linspace(0, len(draws) - 1, KEPT_DRAWS).astype(int)]
-
-
-def predictives(grid: Grid, draws: Mapping[Point, Floats | None]) -> Predictives | None:
-    """The points as candidates, from the fewest synthetic rows to the most."""
-    kept = {point: values for point, values in draws.items() if values is not None}
-    points = sorted(kept, key=lambda point: point.synthetic_rows)
-    if not points:
-        return None
-    coefficients = np.stack([kept[point] for point in points])
-    descriptions = [point.entries() for point in points]
-    return Predictives(grid.table.schema, grid.features, coefficients, descriptions)

@@ -1,80 +1,141 @@
-"""A batch of posteriors: log prior + Σ_real log f − w Σ_synthetic loss.
+"""What a sampler needs of a model: a batch of posteriors, and a normal approximation to each.
 
-Coefficients have the shape [posterior, chain, term].
+    log posterior = log prior + Σ_real log f − w Σ_synthetic loss
+
+Parameters have the shape [posterior, chain, parameter], and are unconstrained.
+
+Outlying rows can give the β posterior a shallow mode beside the ordinary fit, and a deep one that
+ignores them. A chain that starts in the first stays there, so samplers start at the deepest.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol, Self
 
+import torch
 from torch import Tensor
 
-from dpgen.inference.losses import Loss
+from dpgen.common.types import Bools, Floats, Ints
+from dpgen.inference.options import Updating
+
+TRIMMED_PROPORTIONS = (0.1, 0.3, 0.5)
+STEP_LENGTHS = (0.0, 0.02, 0.1, 0.4, 1.0, 2.5)
+MOST_STEPS = 100
+TOLERANCE = 1e-3
+# Two optima are distinct modes if the energy midway is above both by this much.
+RIDGE = 0.5
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """Rows whose features are negated where the label is 0. A row of zeros says nothing."""
+class Job:
+    """One posterior: its loss, and which rows of the table it takes as real and as synthetic."""
 
-    rows: Tensor  # [posterior, row, term]
-    loss: Loss
-    weight: Tensor  # [posterior]
-
-    @cached_property
-    def _columns(self) -> Tensor:
-        """A second copy, because a product with a transposed view takes twice as long."""
-        return self.rows.mT.contiguous()
-
-    def total_loss(self, coefficients: Tensor) -> Tensor:
-        return self.weight[:, None] * self.loss.value(coefficients @ self._columns).sum(dim=-1)
-
-    def gradient(self, coefficients: Tensor) -> Tensor:
-        slopes = self.loss.slope(coefficients @ self._columns)
-        return self.weight[:, None, None] * (slopes @ self.rows)
-
-    def curvature(self, coefficients: Tensor) -> Tensor:
-        bends = self.loss.expected_curvature(coefficients @ self._columns).mean(1, keepdim=True)
-        return self.weight[:, None, None] * ((self._columns * bends) @ self.rows)
-
-
-@dataclass(frozen=True)
-class Posteriors:
-    real: Evidence
-    synthetic: Evidence
-    prior_sd: float
-
-    def __len__(self) -> int:
-        return len(self.real.rows)
+    updating: Updating
+    real: Ints
+    synthetic: Ints
 
     @property
-    def terms(self) -> int:
-        return self.real.rows.shape[-1]
+    def rows(self) -> int:
+        return len(self.real) + len(self.synthetic)
 
-    @property
-    def identity(self) -> Tensor:
-        return self.real.rows.new_ones(self.terms).diag()
+
+class Posteriors(Protocol):
+    """A batch of posteriors over parameters of one size."""
+
+    def __len__(self) -> int: ...
+
+    def energy(self, parameters: Tensor) -> Tensor:
+        """The negative log density at [posterior, chain], up to a constant."""
+
+    def gradient(self, parameters: Tensor) -> Tensor:
+        """Of the energy."""
+
+    def curvature(self, parameters: Tensor) -> Tensor:
+        """A positive definite stand-in for the energy's Hessian, averaged over the chains."""
+
+    def starts(self) -> list[Tensor]:
+        """Points at [posterior, 1, parameter] from which to search for modes."""
 
     def take(self, which: Tensor | slice) -> Self:
-        return self.mapped(lambda tensor: tensor[which])
+        """Some of the posteriors."""
 
-    def mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
-        real, synthetic = (
-            Evidence(change(part.rows), part.loss, change(part.weight))
-            for part in (self.real, self.synthetic)
-        )
-        return replace(self, real=real, synthetic=synthetic)
+    def for_sampling(self, near: Tensor) -> tuple[Self, torch.dtype]:
+        """The same posteriors in the cheapest precision that is enough around these points."""
 
-    def energy(self, coefficients: Tensor) -> Tensor:
-        """The negative log density, up to a constant."""
-        prior = coefficients.square().sum(dim=-1) / (2 * self.prior_sd**2)
-        return prior + self.real.total_loss(coefficients) + self.synthetic.total_loss(coefficients)
 
-    def gradient(self, coefficients: Tensor) -> Tensor:
-        prior = coefficients / self.prior_sd**2
-        return prior + self.real.gradient(coefficients) + self.synthetic.gradient(coefficients)
+class Model(Protocol):
+    """A statistical model of the rows of one table, which are named by their positions."""
 
-    def curvature(self, coefficients: Tensor) -> Tensor:
-        """The energy's expected Hessian, which is positive definite, averaged over the chains."""
-        prior = self.identity / self.prior_sd**2
-        return prior + self.real.curvature(coefficients) + self.synthetic.curvature(coefficients)
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+
+    @property
+    def cells_per_row(self) -> int:
+        """About how many numbers a posterior holds in memory for each of its rows."""
+
+    def posteriors(self, jobs: Sequence[Job]) -> Posteriors:
+        """One for each job. The jobs have one β and one prior."""
+
+    def log_scorer(self, rows: Ints) -> Callable[[Ints, Tensor], Floats]:
+        """A function from positions in `rows`, and draws, to −log of each row's predictive."""
+
+    def labels(self, rows: Ints) -> Bools | None:
+        """The rows' outcomes, if the model predicts one binary outcome."""
+
+    def named(self, draws: Tensor) -> dict[str, Floats]:
+        """Draws at [draw, parameter], under the names and on the scale that the user knows."""
+
+
+@dataclass(frozen=True)
+class Laplace:
+    mode: Tensor  # [posterior, 1, parameter]
+    root: Tensor  # [posterior, parameter, parameter], where root.mT @ root is the covariance
+    second_mode_gap: Tensor  # [posterior]: how much higher its energy is, or infinity
+
+    def coloured(self, white: Tensor) -> Tensor:
+        """Parameters from coordinates in which the posterior is nearly standard normal."""
+        return self.mode + white @ self.root
+
+    def take(self, which: Tensor | slice) -> Self:
+        return type(self)(self.mode[which], self.root[which], self.second_mode_gap[which])
+
+
+def laplace_at_deepest_mode(posteriors: Posteriors) -> Laplace:
+    optima = torch.cat([descend(posteriors, start) for start in posteriors.starts()], dim=1)
+    energies = posteriors.energy(optima)
+    depth, deepest = energies.min(dim=1, keepdim=True)
+    mode = optima.take_along_dim(deepest[..., None], dim=1)
+    distinct = posteriors.energy((optima + mode) / 2) > energies + RIDGE
+    second_mode_gap = torch.where(distinct, energies - depth, torch.inf).amin(dim=1)
+    return Laplace(
+        mode, torch.linalg.cholesky(posteriors.curvature(mode)).inverse(), second_mode_gap
+    )
+
+
+def descend(posteriors: Posteriors, parameters: Tensor) -> Tensor:
+    """Newton steps to a mode, taking the best of a few step lengths."""
+    lengths = parameters.new_tensor(STEP_LENGTHS)[:, None]
+    for _ in range(MOST_STEPS):
+        gradient = posteriors.gradient(parameters)
+        step = torch.linalg.solve(posteriors.curvature(parameters), gradient.mT).mT
+        trials = parameters - lengths * step
+        energies = posteriors.energy(trials).nan_to_num(torch.inf)
+        lowest, best = energies.min(dim=1)
+        parameters = trials.take_along_dim(best[:, None, None], dim=1)
+        if (energies[:, 0] - lowest).max() < TOLERANCE:
+            break
+    return parameters
+
+
+def without_high_leverage(rows: Tensor) -> Iterator[Tensor]:
+    """Masks at [posterior, row, 1] that leave out more and more rows. A row of zeros is padding."""
+    kept = rows
+    for proportion in TRIMMED_PROPORTIONS:
+        # Judged against the rows kept so far, as a far cluster hides its own leverage.
+        scatter = kept.mT @ kept + rows.new_ones(rows.shape[-1]).diag()
+        leverage = (rows @ scatter.inverse() * rows).sum(dim=-1, keepdim=True)
+        unpadded = leverage.where(leverage > 0, torch.nan)
+        mask = leverage <= unpadded.nanquantile(1 - proportion, dim=1, keepdim=True)
+        kept = rows * mask
+        yield mask

@@ -1,6 +1,10 @@
-"""Scores of predictions on real rows, with errors that cover both the rows and the repeats."""
+"""Scores of predictions on real rows, and their worth in real rows.
+
+Standard errors and intervals cover both the scored rows and the repeats.
+"""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,6 +12,8 @@ import numpy as np
 from scipy.stats import rankdata
 
 from dpgen.common.types import Bools, Floats
+
+RESAMPLES = 400
 
 
 @dataclass(frozen=True)
@@ -18,7 +24,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Scores:
-    """The margins of a table of values at [repeat, row]. A failed repeat is NaN."""
+    """The means by row and by repeat of values at [repeat, row]. A failed repeat is NaN."""
 
     by_row: Floats
     by_repeat: Floats
@@ -63,3 +69,39 @@ def auroc(log_scores: Floats, labels: Bools) -> Estimate:
     estimate = Scores.of(positives).estimate
     variance = estimate.se**2 + _variance_of_mean(negatives.mean(axis=0))
     return Estimate(estimate.mean, math.sqrt(variance))
+
+
+def extra_real_rows(
+    branch: Sequence[Scores], real_only: Mapping[int, Scores], rng: np.random.Generator
+) -> tuple[float, float, float]:
+    """How many more real rows would reach a branch's best score, with a 95% bootstrap interval.
+
+    `real_only` maps numbers of real rows to scores, from the branch's own number upwards.
+    Infinity means more rows than that curve has.
+    """
+    points, counts = [*real_only.values(), *branch], list(real_only)
+    by_row = np.array([point.by_row for point in points])
+
+    def extra(means: Floats) -> float:
+        return _reach(counts, means[: len(counts)], means[len(counts) :].min()) - counts[0]
+
+    # Rows are resampled for all points at once, which keeps them paired.
+    rows = by_row.shape[1]
+    times = (np.bincount(rng.integers(rows, size=rows), minlength=rows) for _ in range(RESAMPLES))
+    resampled = np.array([by_row @ weights / rows for weights in times])
+    for at, point in enumerate(points):
+        spread = point.repeats - point.repeats.mean()
+        resampled[:, at] += rng.choice(spread, (RESAMPLES, len(spread))).mean(axis=1)
+    lower, upper = np.quantile(list(map(extra, resampled)), [0.025, 0.975], method="nearest")
+    return extra(by_row.mean(axis=1)), float(lower), float(upper)
+
+
+def _reach(counts: Sequence[int], scores: Floats, goal: float) -> float:
+    """The first count whose score is as low as the goal, by interpolation in the logarithm."""
+    reached = np.flatnonzero(scores <= goal)
+    if not len(reached):
+        return math.inf
+    if (at := reached[0]) == 0:
+        return counts[0]
+    logs = np.log1p([counts[at], counts[at - 1]])
+    return float(np.expm1(np.interp(goal, scores[[at, at - 1]], logs)).round())

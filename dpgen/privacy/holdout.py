@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
+from scipy.special import expit
 
 from dpgen.common.errors import InputError, OptionError, quote
 from dpgen.common.files import check_version, exclusive, reading, remove_scratch, write_bytes
@@ -20,12 +21,13 @@ from dpgen.common.types import Floats
 from dpgen.privacy.curator import Curator
 from dpgen.privacy.ledger import Allowance, Ledger
 from dpgen.privacy.mechanisms import Gaussian
-from dpgen.tables.predictives import Predictives
-from dpgen.tables.schema import load_schema
+from dpgen.tables.features import Features, labels, terms_of
+from dpgen.tables.schema import Schema, load_schema
 from dpgen.tables.table import Table
 
 FORMAT_VERSION = 1
 STAGE = "scoring"
+SCORED_CELLS = 2**22
 FRACTION_TOLERANCE = 2e-7  # within the ledger's rounding margin, so that three thirds fit
 # Of a request's budget: the choice, the count, each of the two means, and the gains' squares.
 CHOICE_FRACTION, COUNT_FRACTION, MEAN_FRACTION, SQUARES_FRACTION = 0.4, 0.05, 0.25, 0.05
@@ -96,24 +98,37 @@ class Holdout:
         """Of a request's noisy sum of scores in [0, 1]. It looks at no row."""
         return Gaussian.costing(self.ledger.rho * share * MEAN_FRACTION).noise_multiplier
 
-    def score(self, candidates: Predictives, share: float, clip: float) -> Answer:
-        """Choose a candidate with a low log score, clipped to [0, clip], and measure it."""
+    def score(
+        self,
+        schema: Schema,
+        centres: Floats,
+        scales: Floats,
+        coefficients: Floats,
+        share: float,
+        clip: float,
+    ) -> Answer:
+        """Choose a logistic predictive with a low log score, clipped to [0, clip], and measure it.
+
+        The candidates come as numbers alone, so that no caller's code sees a row: `coefficients`
+        at [candidate, draw, term], for the terms of `schema` less `centres` and over `scales`.
+        """
         self.require(share)
-        for name, column in candidates.schema.columns.items():
+        for name, column in schema.columns.items():
             if self.schema.columns.get(name) != column:
                 raise InputError(f"the candidates' column {quote(name)} is not the schema's.")
-        if candidates.schema.outcome() != self.schema.outcome():
+        if schema.outcome() != self.schema.outcome():
             raise InputError("the candidates predict another outcome than the schema's.")
         allowance = Allowance(STAGE, self.ledger.rho * share)
+        table, features = self._table.narrowed(schema), Features(terms_of(schema), centres, scales)
 
         def scores(candidate: int) -> Floats:
             """In [0, 1], so a new row raises every candidate's total by 0 to 1."""
-            clipped = np.clip(candidates.log_scores(self._table, candidate) / clip, 0, 1)
+            clipped = np.clip(_log_scores(table, features, coefficients[candidate]) / clip, 0, 1)
             return np.nan_to_num(clipped, nan=1)
 
-        totals = np.array([scores(at).sum() for at in range(len(candidates.descriptions))])
+        totals = np.array([scores(at).sum() for at in range(len(coefficients))])
         chosen = self._curator.choose(-totals, 1.0, allowance.part(CHOICE_FRACTION))
-        known = ~np.isnan(self._table.column(candidates.schema.outcome()[0]))
+        known = ~np.isnan(self._table.column(schema.outcome()[0]))
         (count,), count_sd = self._curator.counts(
             known.sum(keepdims=True), allowance.part(COUNT_FRACTION)
         )
@@ -130,3 +145,26 @@ class Holdout:
         score_sd = math.hypot(sd, score * count_sd) / rows
         gain_se = math.hypot(sd, gain * count_sd, rows_sd) / rows
         return Answer(chosen, rows, *(clip * value for value in (score, score_sd, gain, gain_se)))
+
+
+def _log_scores(table: Table, features: Features, coefficients: Floats) -> Floats:
+    """−log predictive of each row's label, or 0 where it has none.
+
+    The products are exact, so no choice of coefficients makes a row's score depend on the order
+    of a sum, and through that on the other rows.
+    """
+    draws = _snapped(coefficients.T, whole_bits=8, fraction_bits=12)
+    scores = np.zeros(len(table))
+    step = max(1, SCORED_CELLS // max(draws.shape))
+    for start in range(0, len(table), step):
+        part = table.take(slice(start, start + step))
+        with np.errstate(all="ignore"):
+            rows = _snapped(features.matrix(part), whole_bits=10, fraction_bits=10)
+            margins = (2.0 * labels(part) - 1)[:, None] * (rows @ draws)
+            scores[start : start + step] = -np.log(expit(margins).mean(axis=1))
+    return np.where(np.isnan(table.column(table.schema.outcome()[0])), 0, scores)
+
+
+def _snapped(values: Floats, whole_bits: int, fraction_bits: int) -> Floats:
+    bounded = np.nan_to_num(values.astype(float)).clip(-(2.0**whole_bits), 2.0**whole_bits)
+    return np.rint(bounded * 2**fraction_bits) / 2**fraction_bits

@@ -7,19 +7,13 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from dpgen.inference.models import RESAMPLED
+from dpgen.inference.options import RESAMPLED
 from dpgen.inference.trajectory import Findings
-from dpgen.report import trajectory_page as plots
 from dpgen.report.pages import render
-from dpgen.report.plots import (
-    STYLES,
-    count_axis,
-    draw_losses,
-    image,
-    legend_below,
-    named,
-)
+from dpgen.report.plots import STYLES, count_axis, draw_losses, image, legend_below, named
 from dpgen.report.wording import INTERVAL_CAVEAT, evidence, instruction
+
+MOST_CURVES = 10
 
 
 def trajectory_page(found: Findings) -> bytes:
@@ -30,20 +24,17 @@ def trajectory_page(found: Findings) -> bytes:
         instruction=instruction(found.advice),
         evidence=evidence(found.advice),
         caveat=INTERVAL_CAVEAT,
-        most_curves=plots.MOST_CURVES,
+        most_curves=MOST_CURVES,
         curves=named(found.curves).to_dict("records"),
         worth=named(worth).to_dict("records"),
-        branching_plot=_inline(plots.branching_plot(found)),
-        losses_plot=_inline(plots.losses_plot(found)),
-        worth_plot=_inline(plots.effective_samples_plot(found)) if len(worth) else None,
+        branching_plot=_inline(branching_plot(found)),
+        losses_plot=_inline(losses_plot(found)),
+        worth_plot=_inline(effective_samples_plot(found)) if len(worth) else None,
     )
 
 
 def _inline(figure: Figure) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(image(figure, 'svg')).decode()}"
-
-
-MOST_CURVES = 10
 
 
 def trajectory_png(found: Findings) -> bytes:
@@ -58,12 +49,15 @@ def trajectory_png(found: Findings) -> bytes:
 def losses_plot(found: Findings) -> Figure:
     curves = _leading(found.curves)
     figure = Figure(figsize=(10, 4.8), layout="constrained")
-    score_axes, auroc_axes = figure.subplots(1, 2)
+    binary = curves["auroc"].notna().any()
+    score_axes = figure.add_subplot(1, 2 if binary else 1, 1)
     draw_losses(score_axes, curves, "log_score", "gain_se")
-    draw_losses(auroc_axes, curves, "auroc", "auroc_se")
     score_axes.set_title("Log score (lower is better)", loc="left")
-    auroc_axes.set_title("AUROC (higher is better)", loc="left")
-    for axes in (score_axes, auroc_axes):
+    if binary:
+        auroc_axes = figure.add_subplot(1, 2, 2)
+        draw_losses(auroc_axes, curves, "auroc", "auroc_se")
+        auroc_axes.set_title("AUROC (higher is better)", loc="left")
+    for axes in figure.axes:
         axes.axvline(found.advice["synthetic_rows"], color="black", linestyle=":", label="advice")
 
     # Recycling a few rows can score so badly that the other curves would be flattened.
@@ -78,16 +72,18 @@ def losses_plot(found: Findings) -> Figure:
 def branching_plot(found: Findings) -> Figure:
     curves, leader = named(found.curves), _ranked(found.curves)[0]
     branches = curves[curves["name"] == leader]
-    trunk = found.trunk[found.trunk["prior_sd"] == branches["prior_sd"].iloc[0]]
+    real_only = found.real_only[found.real_only["prior_sd"].isin(branches["prior_sd"])]
     figure = Figure(figsize=(10, 4.4), layout="constrained")
     axes = figure.subplots()
-    axes.plot(trunk["real_rows"], trunk["log_score"], "k.-", linewidth=2, label="real rows only")
+    axes.plot(
+        real_only["real_rows"], real_only["log_score"], "k.-", linewidth=2, label="real rows only"
+    )
     totals = branches["real_rows"] + branches["synthetic_rows"]
     shades = np.linspace(0.8, 0.25, branches["real_rows"].nunique())
     for shade, (count, branch) in zip(shades, branches.groupby("real_rows"), strict=True):
         label, colour = f"{count:,} real, then synthetic", colormaps["viridis"](shade)
         axes.plot(totals[branch.index], branch["log_score"], ".-", color=colour, label=label)
-    count_axis(axes, [*totals, *trunk["real_rows"]], "Real and synthetic rows together")
+    count_axis(axes, [*totals, *real_only["real_rows"]], "Real and synthetic rows together")
     axes.set_title(f"Log score (lower is better), by the model {leader}", loc="left")
     legend_below(figure, 4)
     return figure

@@ -104,9 +104,10 @@ ADVICE = ["synthetic_rows", "loss", "gain", "gain_lower", "gain_upper", "real_ro
 
 def trajectory_upload(found: Findings) -> Upload:
     """The real-only learning curve by its real rows, and each branch by its synthetic ones."""
-    trunk, branches = found.trunk, named(found.curves)
+    real_only, branches = found.real_only, named(found.curves)
     curves = [
-        (f"trunk prior sd {sd:g}", "real_rows", rows) for sd, rows in trunk.groupby("prior_sd")
+        ("trunk" if math.isnan(sd) else f"trunk prior sd {sd:g}", "real_rows", rows)
+        for sd, rows in real_only.groupby("prior_sd", dropna=False)
     ] + [
         (f"{name} from {real}", "synthetic_rows", rows)
         for (name, real), rows in branches.groupby(["name", "real_rows"], sort=False)

@@ -125,8 +125,9 @@ def labels(table: Table) -> Bools:
 
 
 def with_outcome(table: Table, role: str) -> Table:
-    """The rows whose target is known."""
-    target, _ = table.schema.outcome()
+    """The rows whose target is known, or all of them if the schema names none."""
+    if (target := table.schema.target) is None:
+        return table
     known = ~np.isnan(table.column(target))
     if not known.any():
         raise InputError(f"no {role} row has a value for the target {quote(target)}.")

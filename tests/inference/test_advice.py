@@ -3,15 +3,15 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from dpgen.inference.advice import advise, shape
-from dpgen.inference.design import Point
-from dpgen.inference.models import Model
+from dpgen.inference.options import Updating
+from dpgen.inference.points import Point
 from dpgen.inference.scores import Scores, auroc
 
-MODEL = Model(loss="naive", prior_sd=1)
+NAIVE = Updating(loss="naive", prior_sd=1)
 
 
 def noisy_curve(rng, level):
-    points = [Point(MODEL, 10, rows) for rows in range(1, 40)]
+    points = [Point(NAIVE, 10, rows) for rows in range(1, 40)]
     scores = {point: Scores.of(np.tile(rng.normal(level, size=200), (2, 1))) for point in points}
     return {points[0].root: Scores.of(np.zeros((2, 200)))} | scores
 

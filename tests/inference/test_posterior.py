@@ -3,11 +3,9 @@ import pytest
 import torch
 from pyro import poutine
 
-from dpgen.inference.draws import Draws, Effort
-from dpgen.inference.engines import ENGINES, infer, seeded
-from dpgen.inference.losses import BetaLoss, LogLoss
-from dpgen.inference.posterior import Evidence, Posteriors
-from dpgen.inference.svi import model
+from dpgen.inference.engines import ENGINES, Draws, Effort, as_pyro_model, infer
+from dpgen.inference.hmc import hmc
+from dpgen.inference.logistic import BetaLoss, LikelihoodTerm, LogisticPosteriors, LogLoss
 
 LOSSES = [LogLoss(), BetaLoss(0.5)]
 
@@ -16,8 +14,8 @@ def posteriors(loss, terms):
     rng = np.random.default_rng(0)
     real, synthetic = (torch.from_numpy(rng.normal(0.3, 1, (2, n, terms))) for n in (20, 60))
     weights = real.new_tensor([0.5, 1.25])
-    return Posteriors(
-        Evidence(real, LogLoss(), weights**0), Evidence(synthetic, loss, weights), 2.0
+    return LogisticPosteriors(
+        LikelihoodTerm(real, LogLoss(), weights**0), LikelihoodTerm(synthetic, loss, weights), 2.0
     )
 
 
@@ -27,14 +25,14 @@ def test_the_beta_loss_has_its_check_values():
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-def test_slopes_and_curvatures_match_autograd_even_far_out(loss):
+def test_gradients_and_curvatures_match_autograd_even_far_out(loss):
     margin = torch.tensor([-1e4, -30, -2, 0, 0.7, 30, 1e4], dtype=torch.float64, requires_grad=True)
     f = margin.sigmoid().detach()
-    (slope,) = torch.autograd.grad(loss.value(margin).sum(), margin)
+    (gradient,) = torch.autograd.grad(loss.value(margin).sum(), margin)
     expected_loss = f * loss.value(margin) + (1 - f) * loss.value(-margin)
-    (expected_slope,) = torch.autograd.grad(expected_loss.sum(), margin, create_graph=True)
-    (curvature,) = torch.autograd.grad(expected_slope.sum(), margin)
-    torch.testing.assert_close(loss.slope(margin.detach()), slope)
+    (expected_gradient,) = torch.autograd.grad(expected_loss.sum(), margin, create_graph=True)
+    (curvature,) = torch.autograd.grad(expected_gradient.sum(), margin)
+    torch.testing.assert_close(loss.gradient(margin.detach()), gradient)
     torch.testing.assert_close(loss.expected_curvature(margin), curvature)
 
 
@@ -43,8 +41,8 @@ def test_the_pyro_model_and_the_energy_are_one_density(loss):
     batch = posteriors(loss, terms=3)
 
     def gap(coefficients):
-        conditioned = poutine.condition(model, {"coefficients": coefficients})
-        log_density = poutine.trace(conditioned).get_trace(batch).log_prob_sum()
+        conditioned = poutine.condition(as_pyro_model, {"parameters": coefficients})
+        log_density = poutine.trace(conditioned).get_trace(batch, 3).log_prob_sum()
         return log_density + batch.energy(coefficients[:, None]).sum()
 
     point = torch.arange(6, dtype=torch.float64).view(2, 3)
@@ -59,13 +57,11 @@ def test_each_engine_agrees_with_quadrature(engine, loss):
     density = (-batch.energy(grid.expand(2, -1)[..., None])).softmax(dim=1)
     mean = density @ grid
     sd = (density @ grid**2 - mean**2).sqrt()
-    with seeded(0, torch.device("cpu")):
-        draws = infer(batch, engine, Effort(chains=2, warmup=100, draws=600))
+    effort = Effort(chains=2, warmup=100, draws=600)
+    draws = infer(batch, engine, effort, torch.Generator().manual_seed(0))
     assert draws.converged.all()
-    assert ((draws.coefficients[..., 0].mean(dim=1) - mean).abs() < 0.15 * sd).all()
-    torch.testing.assert_close(
-        draws.coefficients[..., 0].std(dim=1).double(), sd, rtol=0.12, atol=0
-    )
+    assert ((draws.parameters[..., 0].mean(dim=1) - mean).abs() < 0.15 * sd).all()
+    torch.testing.assert_close(draws.parameters[..., 0].std(dim=1).double(), sd, rtol=0.12, atol=0)
 
 
 def test_diagnostics_fail_chains_that_disagree_stick_or_diverge():
@@ -75,3 +71,21 @@ def test_diagnostics_fail_chains_that_disagree_stick_or_diverge():
     chains[3] = 0
     draws = Draws.of_chains(chains, torch.tensor([0, 0, 0, 0, 50]))
     assert draws.converged.tolist() == [True, False, False, False, False]
+
+
+def test_hmc_samples_any_density_from_the_generator_that_it_is_given():
+    shapes = torch.tensor([2.0, 20.0])[:, None, None]
+
+    def log_gammas(seed):
+        def log_density(x):
+            return (shapes * x - x.exp()).sum(dim=-1)
+
+        start, generator = (shapes.log(), torch.ones(2, 1, 1)), torch.Generator().manual_seed(seed)
+        return hmc(log_density, *start, generator, chains=16, warmup=50, draws=200).draws
+
+    state, draws = torch.get_rng_state(), log_gammas(0)
+    assert torch.equal(state, torch.get_rng_state())
+    assert torch.equal(draws, log_gammas(0))
+    assert not torch.equal(draws, log_gammas(1))
+    np.testing.assert_allclose(draws.exp().flatten(1).mean(dim=1), [2, 20], rtol=0.05)
+    np.testing.assert_allclose(draws.exp().flatten(1).var(dim=1), [2, 20], rtol=0.15)

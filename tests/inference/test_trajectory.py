@@ -7,7 +7,7 @@ import torch
 
 import dpgen
 from dpgen.inference import engines
-from dpgen.inference.grid import BATCH_CELLS
+from dpgen.inference.engines import BATCH_CELLS
 from tests.support import logistic_rows, logistic_schema, patients
 
 SLOPES = {"a": 1.5, "b": -1.0, "c": 0.5, "d": 1.0}
@@ -66,7 +66,7 @@ def test_every_engine_draws_the_same_curve(engine):
 
 def test_no_advice_comes_from_failed_fits(monkeypatch, caplog, tmp_path):
     def failing(*arguments):
-        draws = engines.hmc(*arguments)
+        draws = engines.split_hmc(*arguments)
         return replace(draws, converged=draws.converged & False)
 
     monkeypatch.setitem(engines.ENGINES, "hmc", failing)

@@ -8,13 +8,13 @@ import pytest
 import safetensors.numpy
 
 import dpgen
+from dpgen.inference.candidates import Candidates
 from dpgen.privacy import holdout as holdout_module
 from dpgen.privacy.holdout import open_holdout, save_holdout
 from dpgen.privacy.ledger import Ledger
 from dpgen.privacy.mechanisms import Exponential, Gaussian
 from dpgen.privacy.table import PrivateTable
 from dpgen.tables.features import Features, terms_of
-from dpgen.tables.predictives import Predictives
 from dpgen.tables.schema import load_schema
 from dpgen.tables.table import Table
 from tests.support import curator, logistic_rows, logistic_schema, recomputed_epsilon
@@ -29,7 +29,7 @@ def candidates(*slopes, schema=SCHEMA):
         DESCRIPTION | {"prior_sd": 1, "real_rows": 0, "synthetic_rows": 10 * at}
         for at in range(len(slopes))
     ]
-    return Predictives(schema, features, np.array([[[0, s]] for s in slopes], float), described)
+    return Candidates(schema, features, np.array([[[0, s]] for s in slopes], float), described)
 
 
 @pytest.fixture
@@ -164,7 +164,8 @@ def test_one_row_moves_no_mechanisms_input_past_its_bound(tmp_path, monkeypatch,
         monkeypatch.setattr(Gaussian, "perturb", perturb)
         save_holdout(tmp_path / "held", "name", Table(SCHEMA, values), Ledger(1, 1e-5), True)
         with open_holdout(tmp_path / "held", "name") as holdout:
-            holdout.score(candidates(-1e30, 1e30, 0.5, 0), share=1, clip=2)
+            draws = candidates(-1e30, 1e30, 0.5, 0).coefficients
+            holdout.score(SCHEMA, np.zeros(1), np.ones(1), draws, share=1, clip=2)
         return seen
 
     rows = logistic_rows(50, {"x": 2}, 0).to_numpy()

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import dpgen
+from dpgen.inference.candidates import Candidates
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.mechanisms import MECHANISMS, Zcdp
 from dpgen.synthesizers.registry import METHODS
 from dpgen.tables.features import Features, terms_of
-from dpgen.tables.predictives import Predictives
 from dpgen.tables.schema import load_schema
 from tests.privacy.replay import CURATOR_METHODS, LISTENERS, check
 from tests.privacy.replayed_runs import PERSONS, UNDECLARED, VISITS, neighbours, training
@@ -33,7 +33,7 @@ def trained_and_scored():
     features = Features(terms_of(schema), np.array([55.0]), np.array([15.0]))
     described = [DESCRIPTION | {"prior_sd": 1, "real_rows": 0, "synthetic_rows": m} for m in (0, 9)]
     slopes = np.array([[[0.0, -9]], [[0.0, 9]]])
-    Path("candidates").write_bytes(Predictives(schema, features, slopes, described).to_bytes())
+    Path("candidates").write_bytes(Candidates(schema, features, slopes, described).to_bytes())
     run = training("independent", holdout=0.5)()
     return [*run, dpgen.score("run", candidates="candidates", share=1, out="answer")["privacy"]]
 

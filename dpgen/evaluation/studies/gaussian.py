@@ -13,8 +13,8 @@ from dpgen.common.device import DeviceName
 from dpgen.common.types import Floats
 from dpgen.evaluation.studies.config import GaussianStudy
 from dpgen.evaluation.studies.grid import Cell, Findings
-from dpgen.inference.design import spaced
 from dpgen.inference.gaussian import Predictive, predictive
+from dpgen.inference.points import spaced
 from dpgen.privacy.laplace import noise_scale, perturbed_rows
 from dpgen.tables.schema import load_schema
 from dpgen.tables.source import Dialect

@@ -17,8 +17,7 @@ from dpgen.common.types import Bools, Floats
 from dpgen.evaluation.studies.config import LogisticStudy
 from dpgen.evaluation.studies.grid import Cell, Findings
 from dpgen.evaluation.studies.releases import Releases
-from dpgen.inference.models import MODEL_COLUMNS
-from dpgen.inference.options import TrajectoryOptions
+from dpgen.inference.options import UPDATING_COLUMNS, TrajectoryOptions
 from dpgen.inference.scores import auroc
 from dpgen.inference.trajectory import LEAST_SCORED_ROWS, check_rows, loss_curves
 from dpgen.tables.features import Features, labels, with_outcome
@@ -34,6 +33,7 @@ class LogisticGrid:
     SCORES = SCORES
 
     def __init__(self, config: LogisticStudy, table: Table) -> None:
+        table.schema.outcome()
         self.config, self.releases = config, Releases(config, with_outcome(table, "data"))
         table = self.releases.table
         own, test = max(config.real_rows), round(config.test_share * len(table))
@@ -78,7 +78,7 @@ def _curves(
     synthetic: Table, real: Table, test: Table, options: TrajectoryOptions, config: LogisticStudy
 ) -> Iterator[dict[Any, Any]]:
     curves = loss_curves(synthetic, real, test, options)
-    yield from curves[["synthetic_rows", *MODEL_COLUMNS, *SCORES]].to_dict("records")
+    yield from curves[["synthetic_rows", *UPDATING_COLUMNS, *SCORES]].to_dict("records")
     if not config.bart:
         return
     features, outcomes = Features.scaled_to([synthetic, real]), labels(test)

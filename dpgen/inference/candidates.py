@@ -1,4 +1,4 @@
-"""Candidate predictives: draws of logistic coefficients, in a file that holds no code."""
+"""Candidates for the keeper to score: draws of logistic coefficients, in a file with no code."""
 
 import json
 from dataclasses import dataclass
@@ -8,20 +8,17 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 import safetensors.numpy
 from pydantic import Field
-from scipy.special import expit
 
 from dpgen.common.errors import InputError
 from dpgen.common.files import check_version, reading
 from dpgen.common.settings import Settings
 from dpgen.common.types import Floats
-from dpgen.tables.features import Features, labels, terms_of
+from dpgen.tables.features import Features, terms_of
 from dpgen.tables.schema import Schema, load_schema
-from dpgen.tables.table import Table
 
 FORMAT_VERSION = 1
 MOST_CANDIDATES = 1_000
 MOST_BYTES = 500_000_000
-SCORED_CELLS = 2**22
 
 
 class _Description(Settings):
@@ -41,7 +38,9 @@ class _Header(Settings):
 
 
 @dataclass(frozen=True)
-class Predictives:
+class Candidates:
+    """Each is a posterior predictive, described by its loss and its numbers of rows."""
+
     schema: Schema
     features: Features
     coefficients: Floats  # [candidate, draw, term]
@@ -81,25 +80,3 @@ class Predictives:
             if not (draws.size and all(np.isfinite(array).all() for array in arrays.values())):
                 raise ValueError("its numbers are not all finite")
         return cls(schema, features, draws, [entry.model_dump() for entry in header.candidates])
-
-    def log_scores(self, table: Table, candidate: int) -> Floats:
-        """−log predictive of each row's label, or 0 where it has none.
-
-        The products are exact, so no choice of coefficients makes a row's score depend on the
-        order of a sum, and through that on the other rows.
-        """
-        draws = _snapped(self.coefficients[candidate].T, whole_bits=8, fraction_bits=12)
-        scores = np.zeros(len(table))
-        step = max(1, SCORED_CELLS // max(draws.shape))
-        for start in range(0, len(table), step):
-            part = table.take(slice(start, start + step)).narrowed(self.schema)
-            with np.errstate(all="ignore"):
-                rows = _snapped(self.features.matrix(part), whole_bits=10, fraction_bits=10)
-                margins = (2.0 * labels(part) - 1)[:, None] * (rows @ draws)
-                scores[start : start + step] = -np.log(expit(margins).mean(axis=1))
-        return np.where(np.isnan(table.column(self.schema.outcome()[0])), 0, scores)
-
-
-def _snapped(values: Floats, whole_bits: int, fraction_bits: int) -> Floats:
-    bounded = np.nan_to_num(values.astype(float)).clip(-(2.0**whole_bits), 2.0**whole_bits)
-    return np.rint(bounded * 2**fraction_bits) / 2**fraction_bits

@@ -1,0 +1,215 @@
+"""The built-in model: logistic regression (Wilde, Jewson, Vollmer and Holmes 2021).
+
+Each loss is a function of a row's margin u: its log odds, negated if its label is 0. The model
+gives the label seen the probability f = sigmoid(u). Derivatives are written out, for speed.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from dpgen.common.types import Bools, Floats, Ints
+from dpgen.inference.posterior import Job, descend, without_high_leverage
+from dpgen.tables.features import Features, labels
+from dpgen.tables.table import Table
+
+# Under this, single precision resolves an energy to a hundredth, and is twice as fast.
+SINGLE_PRECISION_ENERGY = 5e4
+SCORED_ROWS_AT_ONCE = 1_000
+
+
+@dataclass(frozen=True)
+class LogLoss:
+    """−log f: the ordinary likelihood."""
+
+    def value(self, margin: Tensor) -> Tensor:
+        return -logsigmoid(margin)
+
+    def gradient(self, margin: Tensor) -> Tensor:
+        return margin.sigmoid() - 1
+
+    def expected_curvature(self, margin: Tensor) -> Tensor:
+        f = margin.sigmoid()
+        return f * (1 - f)
+
+
+@dataclass(frozen=True)
+class BetaLoss:
+    """∫ f^(β+1) / (β+1) − f^β / β. It is bounded, so a row that fits badly loses its pull."""
+
+    beta: float
+
+    def _powers(self, margin: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """f, f^β and (1 − f)^β."""
+        log_f = logsigmoid(margin)
+        scaled = self.beta * log_f
+        return log_f.exp(), scaled.exp(), scaled.sub(margin, alpha=self.beta).exp()
+
+    def value(self, margin: Tensor) -> Tensor:
+        f, seen, other = self._powers(margin)
+        integral = other.lerp(seen, f)
+        return integral.div(self.beta + 1).sub(seen, alpha=1 / self.beta)
+
+    def gradient(self, margin: Tensor) -> Tensor:
+        if self.beta == 0.5:  # the default, and the sampler's main cost: roots are far cheaper
+            f = margin.sigmoid()
+            rest = 1 - f
+            return f.sqrt().lerp_(rest.sqrt(), f).mul_(rest).neg_()
+        f, seen, other = self._powers(margin)
+        return (f - 1) * seen.lerp(other, f)
+
+    def expected_curvature(self, margin: Tensor) -> Tensor:
+        f, seen, other = self._powers(margin)
+        return f * (1 - f) * seen.lerp(other, f)
+
+
+@dataclass(frozen=True)
+class LikelihoodTerm:
+    """A weighted sum of losses. Features are negated where the label is 0, and zeros pad."""
+
+    rows: Tensor  # [posterior, row, term]
+    loss: LogLoss | BetaLoss
+    weight: Tensor  # [posterior]
+
+    @cached_property
+    def _columns(self) -> Tensor:
+        """A second copy, because a product with a transposed view takes twice as long."""
+        return self.rows.mT.contiguous()
+
+    def total_loss(self, coefficients: Tensor) -> Tensor:
+        return self.weight[:, None] * self.loss.value(coefficients @ self._columns).sum(dim=-1)
+
+    def gradient(self, coefficients: Tensor) -> Tensor:
+        by_row = self.loss.gradient(coefficients @ self._columns)
+        return self.weight[:, None, None] * (by_row @ self.rows)
+
+    def curvature(self, coefficients: Tensor) -> Tensor:
+        by_row = self.loss.expected_curvature(coefficients @ self._columns).mean(1, keepdim=True)
+        return self.weight[:, None, None] * ((self._columns * by_row) @ self.rows)
+
+
+@dataclass(frozen=True)
+class LogisticPosteriors:
+    """With a normal prior of sd `prior_sd` on every coefficient."""
+
+    real: LikelihoodTerm
+    synthetic: LikelihoodTerm
+    prior_sd: float
+
+    def __len__(self) -> int:
+        return len(self.real.rows)
+
+    @property
+    def terms(self) -> int:
+        return self.real.rows.shape[-1]
+
+    @property
+    def identity(self) -> Tensor:
+        return self.real.rows.new_ones(self.terms).diag()
+
+    def take(self, which: Tensor | slice) -> Self:
+        return self.mapped(lambda tensor: tensor[which])
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
+        real, synthetic = (
+            LikelihoodTerm(change(part.rows), part.loss, change(part.weight))
+            for part in (self.real, self.synthetic)
+        )
+        return replace(self, real=real, synthetic=synthetic)
+
+    def for_sampling(self, near: Tensor) -> tuple[Self, torch.dtype]:
+        if self.energy(near).abs().max() < SINGLE_PRECISION_ENERGY:
+            return self.mapped(Tensor.float), torch.float32
+        return self, torch.float64
+
+    def starts(self) -> list[Tensor]:
+        """Zero; and for the β loss, ordinary fits with and without the rows of highest leverage."""
+        rows = self.synthetic.rows
+        zero = rows.new_zeros(len(self), 1, self.terms)
+        if not isinstance(self.synthetic.loss, BetaLoss) or rows.shape[1] == 0:
+            return [zero]
+
+        def ordinary_fit(kept: Tensor) -> Tensor:
+            term = LikelihoodTerm(kept, LogLoss(), self.real.weight)
+            return descend(replace(self, synthetic=term), zero)
+
+        trimmed = (ordinary_fit(rows * mask) for mask in without_high_leverage(rows))
+        return [ordinary_fit(rows), *trimmed]
+
+    def energy(self, coefficients: Tensor) -> Tensor:
+        prior = coefficients.square().sum(dim=-1) / (2 * self.prior_sd**2)
+        return prior + self.real.total_loss(coefficients) + self.synthetic.total_loss(coefficients)
+
+    def gradient(self, coefficients: Tensor) -> Tensor:
+        prior = coefficients / self.prior_sd**2
+        return prior + self.real.gradient(coefficients) + self.synthetic.gradient(coefficients)
+
+    def curvature(self, coefficients: Tensor) -> Tensor:
+        """The energy's expected Hessian, which is positive definite, averaged over the chains."""
+        prior = self.identity / self.prior_sd**2
+        return prior + self.real.curvature(coefficients) + self.synthetic.curvature(coefficients)
+
+
+@dataclass(frozen=True)
+class LogisticModel:
+    """Predicts the table's target from `features`, with its tensors on `device`."""
+
+    table: Table
+    features: Features
+    device: torch.device
+
+    @property
+    def size(self) -> int:
+        return self.features.width
+
+    @property
+    def cells_per_row(self) -> int:
+        return self.features.width
+
+    def posteriors(self, jobs: Sequence[Job]) -> LogisticPosteriors:
+        beta, prior_sd = jobs[0].updating.beta, jobs[0].updating.prior_sd
+        assert prior_sd is not None
+        real = self._padded([job.real for job in jobs])
+        synthetic = self._padded([job.synthetic for job in jobs])
+        weights = real.new_tensor([job.updating.weight_of(len(job.synthetic)) for job in jobs])
+        return LogisticPosteriors(
+            LikelihoodTerm(real, LogLoss(), torch.ones_like(weights)),
+            LikelihoodTerm(synthetic, LogLoss() if beta is None else BetaLoss(beta), weights),
+            prior_sd,
+        )
+
+    def log_scorer(self, rows: Ints) -> Callable[[Ints, Tensor], Floats]:
+        signed = torch.from_numpy(self._signed(rows)).float()
+
+        def log_scores(positions: Ints, draws: Tensor) -> Floats:
+            parts, columns = signed[positions].split(SCORED_ROWS_AT_ONCE), draws.T.to(signed)
+            predictive = torch.cat([(part @ columns).sigmoid_().mean(dim=1) for part in parts])
+            return -predictive.clamp(min=1e-37).log().numpy()
+
+        return log_scores
+
+    def labels(self, rows: Ints) -> Bools:
+        return labels(self.table.take(rows))
+
+    def named(self, draws: Tensor) -> dict[str, Floats]:
+        names = ["intercept"]
+        for term in self.features.terms:
+            names.append(f"{term.name} (column)" if term.name in names else term.name)
+        return dict(zip(names, self.features.unscaled(draws.double().numpy()).T, strict=True))
+
+    def _signed(self, rows: Ints) -> Floats:
+        """The features, negated where the label is 0, so that they give margins."""
+        part = self.table.take(rows)
+        return self.features.matrix(part) * (2.0 * labels(part) - 1)[:, None]
+
+    def _padded(self, row_sets: Sequence[Ints]) -> Tensor:
+        lengths = np.array([len(rows) for rows in row_sets])
+        padded = np.zeros((len(lengths), lengths.max(), self.size))
+        padded[np.arange(lengths.max()) < lengths[:, None]] = self._signed(np.concatenate(row_sets))
+        return torch.from_numpy(padded).to(self.device)
