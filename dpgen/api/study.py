@@ -15,16 +15,21 @@ from dpgen.common.device import check_one_process
 from dpgen.common.errors import OptionError
 from dpgen.common.settings import Settings
 from dpgen.common.types import PathLike
-from dpgen.evaluation.studies import gaussian, logistic
-from dpgen.evaluation.studies.attempt import Failure
-from dpgen.evaluation.studies.cluster import ClusterWorkers, connected
+from dpgen.evaluation.studies.cells import Cell, Failure, Findings
 from dpgen.evaluation.studies.comparison import ComparisonGrid, comparison_summary
 from dpgen.evaluation.studies.config import AnyStudy, Comparison, GaussianStudy, load_study
 from dpgen.evaluation.studies.folder import GAINS, PLOT, RESULTS, SUMMARY, StudyFolder
-from dpgen.evaluation.studies.grid import Cell, Findings
-from dpgen.evaluation.studies.local import LocalWorkers, ThisProcess, environments, usable_gpus
-from dpgen.evaluation.studies.runner import Workers, run_cells
-from dpgen.evaluation.studies.summary import mean_curves, summary
+from dpgen.evaluation.studies.learning import GaussianGrid, LogisticGrid, mean_curves, summary
+from dpgen.evaluation.studies.workers import (
+    ClusterWorkers,
+    LocalWorkers,
+    ThisProcess,
+    Workers,
+    connected,
+    environments,
+    run_cells,
+    usable_gpus,
+)
 from dpgen.release.config import ConfigSource
 from dpgen.report.progress_bar import progress_bar
 from dpgen.report.study_plots import errors_png, gains_png, scatter_png, study_png
@@ -35,13 +40,18 @@ from dpgen.tables.table import Table, TableSource
 
 log = logging.getLogger(__name__)
 
-AnyGrid: TypeAlias = gaussian.GaussianGrid | logistic.LogisticGrid | ComparisonGrid
+AnyGrid: TypeAlias = GaussianGrid | LogisticGrid | ComparisonGrid
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """The content of study.csv and summary.csv. They lack the cells in `failures`, which says
-    for each why it failed."""
+    """What a study found.
+
+    Attributes:
+        results: The scores of every finished cell, as in study.csv.
+        summary: Their means over repeats, as in summary.csv.
+        failures: For each cell that failed, why. The tables leave those out.
+    """
 
     results: pd.DataFrame
     summary: pd.DataFrame
@@ -68,8 +78,17 @@ def study(
 ) -> Study:
     """Repeat trajectories or releases over methods and epsilons. On real rows it is not private.
 
-    The arguments are the flags of `dpgen study`. Its workers see the rows. A study that stopped
-    goes on from the cells in `out`.
+    Args:
+        config: The study, as a dict or a path.
+        data: The real table, for all but a Gaussian study. The workers see its rows.
+        schema: Its schema, as a dict or a path.
+        out: A folder for the results. A study that stopped goes on from the cells in it.
+        workers: Local processes: by default one for each GPU or core. 0 runs the cells here.
+        cluster: A Dask scheduler's address, in place of local processes.
+        encoding: Of the table's file.
+        decimal: "." or ",", where a number in it is ambiguous.
+        multiline: Whether a quoted cell in it may hold a line break.
+        progress: Whether to show a progress bar.
     """
     how = _Running.from_options({"workers": workers, "cluster": cluster})
     if how.cluster is not None and how.workers is not None:
@@ -97,11 +116,11 @@ def study(
             left = [cell for cell in cells if cell not in kept]
             _announce(grid, how, len(kept))
             with (
-                _workers(grid, how, client, gpus, len(left), scratch) as crew,
+                _workers(grid, how, client, gpus, len(left), scratch) as running,
                 _resumable(out),
                 progress_bar(progress) as watch,
             ):
-                failures = run_cells(left, crew, folder.keep, watch)
+                failures = run_cells(left, running, folder.keep, watch)
             return _conclude(grid, folder, failures, drawn=out is not None)
 
 
@@ -113,17 +132,17 @@ def _grid(
             raise OptionError(
                 "schema" if data is None else "data", "this study simulates its rows."
             )
-        return gaussian.GaussianGrid(settings), None
+        return GaussianGrid(settings), None
     if data is None or schema is None:
         raise OptionError("data" if data is None else "schema", "this study needs it.")
     table = read_table(data, load_schema(schema), dialect)
     if isinstance(settings, Comparison):
         return ComparisonGrid(settings, table), table
-    return logistic.LogisticGrid(settings, table), table
+    return LogisticGrid(settings, table), table
 
 
 def _announce(grid: AnyGrid, how: _Running, done: int) -> None:
-    if not isinstance(grid, gaussian.GaussianGrid):
+    if not isinstance(grid, GaussianGrid):
         log.warning(grid.releases.cost(grid.cells()))
         if how.cluster is not None:
             log.warning(f"The scheduler at {how.cluster} and its workers see the private rows.")
@@ -185,7 +204,7 @@ def _plots(
         columns = grid.config.scatter
         return {PLOT: scatter_png(grid.examples(found), columns) if columns else errors_png(lines)}
     curves = mean_curves(results, grid.SCORES)
-    if isinstance(grid, gaussian.GaussianGrid):
+    if isinstance(grid, GaussianGrid):
         title = f"The mean of {grid.config.repeats} simulations"
         return {PLOT: study_png(curves, grid.SCORES, title)}
     title = f"NOT PRIVATE. The mean of {grid.config.splits} splits"

@@ -6,10 +6,9 @@ import pytest
 
 import dpgen
 from dpgen.common.settings import read_yaml
-from dpgen.evaluation.studies import logistic, releases
+from dpgen.evaluation.studies import learning, releases
 from dpgen.evaluation.studies.config import load_study
-from dpgen.evaluation.studies.gaussian import scores
-from dpgen.evaluation.studies.logistic import bart_risks
+from dpgen.evaluation.studies.learning import bart_risks, gaussian_scores
 from dpgen.inference.gaussian import Predictive
 from tests.support import QUICK, ROOT, SCHEMA, patients
 
@@ -67,7 +66,9 @@ def test_the_gaussian_study_shows_all_three_shapes(tmp_path):
 
 
 def test_the_distances_of_a_shifted_normal_are_the_known_ones():
-    found = scores(Predictive(np.array([2.0]), np.ones(1), np.ones(1)), test=np.array([2.0]))
+    found = gaussian_scores(
+        Predictive(np.array([2.0]), np.ones(1), np.ones(1)), test=np.array([2.0])
+    )
     assert found == pytest.approx({"log_score": 0.919, "kl": 2.003, "wasserstein": 2}, abs=0.005)
 
 
@@ -84,7 +85,7 @@ def test_the_logistic_study_is_marked_and_trains_on_no_row_that_it_scores(tmp_pa
         monkeypatch.setattr(module, name, call)
 
     spy(releases, "scratch_run")
-    spy(logistic, "loss_curves")
+    spy(learning, "loss_curves")
     rows = patients(600).assign(id=range(600))
     schema = SCHEMA | {
         "columns": SCHEMA["columns"] | {"id": {"type": "integer", "min": 0, "max": 600}}

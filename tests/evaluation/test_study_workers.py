@@ -18,13 +18,18 @@ import yaml
 
 import dpgen
 from dpgen.cli.main import main
-from dpgen.evaluation.studies import cluster as cluster_module
-from dpgen.evaluation.studies.cluster import ClusterWorkers, Gpu, assigned_gpus
+from dpgen.evaluation.studies import workers as workers_module
+from dpgen.evaluation.studies.cells import Cell
 from dpgen.evaluation.studies.comparison import ComparisonGrid
-from dpgen.evaluation.studies.gaussian import GaussianGrid
-from dpgen.evaluation.studies.grid import Cell
-from dpgen.evaluation.studies.local import LocalWorkers, environments
-from dpgen.evaluation.studies.runner import run_cells
+from dpgen.evaluation.studies.learning import GaussianGrid
+from dpgen.evaluation.studies.workers import (
+    ClusterWorkers,
+    Gpu,
+    LocalWorkers,
+    assigned_gpus,
+    environments,
+    run_cells,
+)
 from tests.evaluation.toy_grid import ToyGrid
 from tests.support import ROOT, SCHEMA, patients
 
@@ -117,22 +122,22 @@ def cluster(workdir):
 
 
 def test_a_cluster_that_loses_a_worker_gives_every_cell_once(study, cluster, monkeypatch, capsys):
-    (client, workers), started, start = cluster, [], ClusterWorkers.start
+    (client, workers), started, start = cluster, [], ClusterWorkers.submit
     address, ids = client.scheduler.address, client.run(os.getpid)
 
     with monkeypatch.context() as patch:
-        patch.setattr(cluster_module, "VERSION", "0.0")
+        patch.setattr(workers_module, "VERSION", "0.0")
         assert study(f"--cluster {address}") == 2
         assert "needs dpgen 0.0" in capsys.readouterr().err
 
-    def start_and_kill(self, cell):
-        start(self, cell)
+    def start_and_kill(self, worker, cell):
+        future = start(self, worker, cell)
         started.append(cell)
         if len(started) == 3:
-            (holder,) = (worker for worker, (its, _) in self._busy.items() if its == cell)
-            workers[ids[holder]].kill()
+            workers[ids[worker]].kill()
+        return future
 
-    monkeypatch.setattr(ClusterWorkers, "start", start_and_kill)
+    monkeypatch.setattr(ClusterWorkers, "submit", start_and_kill)
     assert study(f"--cluster {address}") == 0
     assert cells_in("out/study.csv") == CELLS
     assert (len(started), started.count(started[2])) == (7, 2)
@@ -142,6 +147,13 @@ def test_a_cluster_that_loses_a_worker_gives_every_cell_once(study, cluster, mon
     wait_until(
         lambda: not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
     )
+
+    for worker in workers.values():
+        worker.kill()
+    wait_until(lambda: not client.nthreads())
+    monkeypatch.setattr(workers_module, "SECONDS_WITHOUT_WORKERS", 0.1)
+    with pytest.raises(dpgen.InputError, match="had no worker"):
+        dpgen.study(GAUSSIAN, cluster=address)
 
 
 def run_toy(variants, places, scratch):
@@ -222,7 +234,7 @@ def test_a_folder_takes_one_study_and_one_command_at_a_time(study, monkeypatch, 
 def test_bad_workers_are_refused_before_a_folder_is_made(
     study, monkeypatch, capsys, flags, message
 ):
-    monkeypatch.setattr(cluster_module, "SECONDS_TO_ANSWER", 0.2)
+    monkeypatch.setattr(workers_module, "SECONDS_TO_ANSWER", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         assert study(flags.format(f"127.0.0.1:{deaf.getsockname()[1]}")) == 2

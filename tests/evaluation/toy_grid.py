@@ -2,14 +2,14 @@
 
 import os
 
-from dpgen.evaluation.studies.grid import Findings
+from dpgen.evaluation.studies.cells import Findings
 
 
 class ToyGrid:
     def run(self, cell, scratch):
         if cell.variant == "fatal":
             os._exit(9)
-        if cell.variant == "fatal once" and not (mark := scratch.parent / "died").exists():
+        if cell.variant == "fatal once" and not (mark := scratch / "died").exists():
             mark.touch()
             os._exit(9)
         return Findings([{"process": os.getpid(), "gpu": os.environ.get("CUDA_VISIBLE_DEVICES")}])

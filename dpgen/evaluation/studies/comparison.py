@@ -12,8 +12,8 @@ from dpgen.common.errors import InputError
 from dpgen.common.types import Floats
 from dpgen.evaluation.marginal_errors import marginal_errors, workload_errors
 from dpgen.evaluation.model_scores import pmse_ratio, prediction_scores, regression_scores
+from dpgen.evaluation.studies.cells import Cell, Findings
 from dpgen.evaluation.studies.config import REAL, Comparison
-from dpgen.evaluation.studies.grid import Cell, Findings
 from dpgen.evaluation.studies.releases import Releases, column_of
 from dpgen.marginals.workload import Workload
 from dpgen.tables.coding import Coding

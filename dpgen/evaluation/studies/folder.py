@@ -17,9 +17,8 @@ from filelock import FileLock, Timeout
 from dpgen.common.errors import OptionError
 from dpgen.common.files import check_version, make_folder, reading, write_bytes, write_json
 from dpgen.evaluation.folders import ResultsFolder
-from dpgen.evaluation.studies.attempt import Failure
+from dpgen.evaluation.studies.cells import Cell, Failure, Findings
 from dpgen.evaluation.studies.config import AnyStudy
-from dpgen.evaluation.studies.grid import Cell, Findings
 from dpgen.tables.table import Table
 from dpgen.version import VERSION
 

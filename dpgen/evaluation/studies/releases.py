@@ -10,8 +10,8 @@ import numpy as np
 from dpgen.common.device import DeviceName
 from dpgen.common.errors import InputError, quote, suggest
 from dpgen.evaluation.folders import check_run, scratch_run
+from dpgen.evaluation.studies.cells import Cell
 from dpgen.evaluation.studies.config import PublicRows, TableStudy, Variant
-from dpgen.evaluation.studies.grid import Cell
 from dpgen.marginals.workload import Workload
 from dpgen.release.config import Config
 from dpgen.release.folder import StoredRun

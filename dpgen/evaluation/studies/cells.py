@@ -1,7 +1,13 @@
 """A study as a grid of cells, each of which can run anywhere and in any order."""
 
 import hashlib
+import logging
 import math
+import pickle
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,6 +15,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from dpgen.common.device import DeviceName
+from dpgen.common.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -60,3 +67,51 @@ class Grid(Protocol):
 
     def run(self, cell: Cell, scratch: Path) -> Findings:
         """Temporary files go in `scratch`."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    trace: str = ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Findings | Failure
+    notes: dict[str, str] = field(default_factory=dict)  # dpgen's warnings, by their line of code
+
+
+def packed(grid: Grid) -> bytes:
+    """For the way to a worker. These bytes hold the private rows, and are never stored."""
+    return pickle.dumps(grid)
+
+
+def attempt(packed_grid: bytes, cell: Cell, scratch: Path) -> Outcome:
+    """Run one cell, as a worker does. An error comes back as a failure."""
+    with _noted() as notes, warnings.catch_warnings(action="ignore"):
+        try:
+            return Outcome(pickle.loads(packed_grid).run(cell, scratch), notes)
+        except Exception as error:
+            kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+            return Outcome(Failure(f"{kind}{error}", traceback.format_exc()), notes)
+
+
+class _Notes(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.by_line: dict[str, str] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.by_line.setdefault(f"{record.name}:{record.lineno}", record.getMessage())
+
+
+@contextmanager
+def _noted() -> Iterator[dict[str, str]]:
+    """Gather dpgen's warnings in place of showing them."""
+    logger, notes = logging.getLogger("dpgen"), _Notes()
+    before = logger.handlers, logger.propagate
+    logger.handlers, logger.propagate = [notes], False
+    try:
+        yield notes.by_line
+    finally:
+        logger.handlers, logger.propagate = before
