@@ -41,8 +41,17 @@ def score(
 ) -> dict[str, Any]:
     """Spend `share` of the held-out rows' budget to choose a predictive. Returns answer.json.
 
-    The arguments are the flags of `dpgen evaluate score`. Without a learner's `candidates`, they
-    are fitted to the run's synthetic rows alone, and the answer may be published.
+    Args:
+        run: A run that was trained with `holdout`, or its folder.
+        candidates: A learner's candidates.safetensors. Without it, candidates are fitted to the
+            run's synthetic rows alone, and the answer may be published.
+        holdout_file: The held-out rows, if they were moved from RUN.holdout.
+        share: The fraction of those rows' whole budget to spend now (0.5).
+        clip: The most that one row's log score counts (3).
+        max_rows: The most synthetic rows of a candidate that is fitted here (10,000).
+        seed: For fitting candidates. It never reaches the noise.
+        out: A folder to write answer.json to.
+        progress: Whether to show a progress bar.
     """
     options = _ScoreOptions.from_options({"share": share, "clip": clip})
     fitting = TrajectoryOptions.from_options({"max_rows": max_rows, "seed": seed})
@@ -58,12 +67,12 @@ def score(
         publishable = given is None and rows.private
         # A learner's candidates were fitted to real rows, and the choice among them shows that.
         folder = ResultsFolder(out, ["answer.json"], saw_real_rows=not publishable)
-        predictives = given or _fitted_to_release(run, fitting, progress)
-        scaling = predictives.features.centres, predictives.features.scales
+        offered = given or _fitted_to_release(run, fitting, progress)
+        scaling = offered.features.centres, offered.features.scales
         answer = rows.score(
-            predictives.schema, *scaling, predictives.coefficients, options.share, options.clip
+            offered.schema, *scaling, offered.coefficients, options.share, options.clip
         )
-    entries = _advice(answer, predictives) | options.model_dump()
+    entries = _advice(answer, offered) | options.model_dump()
     entries |= {
         "share_left": rows.share_left,
         "publishable": publishable,
@@ -88,19 +97,19 @@ def _refuse_hopeless(run: Run, noise_on_total: float) -> None:
 def _fitted_to_release(run: Run, options: TrajectoryOptions, progress: bool) -> Candidates:
     synthetic = Release(run, None, None).rows(options.wanted_rows, options.seed)
     with progress_bar(progress) as watch:
-        predictives = released_candidates(synthetic, options, watch)
-    if predictives is None:
+        offered = released_candidates(synthetic, options, watch)
+    if offered is None:
         raise InputError(f"no fit to the rows of {run.path} passed its diagnostics.")
-    return predictives
+    return offered
 
 
-def _advice(answer: Answer, predictives: Candidates) -> dict[str, Any]:
+def _advice(answer: Answer, offered: Candidates) -> dict[str, Any]:
     """In the form of advice.json. Without a clear gain, it is the first candidate."""
     lower, upper = (answer.gain + side * Z_95 * answer.gain_se for side in (-1, 1))
-    schema = predictives.schema
-    return predictives.descriptions[answer.chosen if lower > 0 else 0] | {
+    schema = offered.schema
+    return offered.descriptions[answer.chosen if lower > 0 else 0] | {
         "best_candidate": answer.chosen,
-        "best_synthetic_rows": predictives.descriptions[answer.chosen]["synthetic_rows"],
+        "best_synthetic_rows": offered.descriptions[answer.chosen]["synthetic_rows"],
         "gain": answer.gain,
         "gain_lower": lower,
         "gain_upper": upper,

@@ -1,4 +1,4 @@
-"""Everything that the keeper's check finds: a release, and the floor, against the real rows."""
+"""The keeper's check: a release and the independence baseline, each against the real rows."""
 
 import logging
 import math
@@ -57,7 +57,17 @@ class Tables:
 
 @dataclass(frozen=True, eq=False)
 class Utility:
-    """The content of the CSV files with these names, and of overall.json."""
+    """A release compared with the real rows. Each table is also the CSV file of its name.
+
+    Attributes:
+        marginals: The error of each set of up to three columns.
+        prediction: The scores of classifiers of the target, if the schema has one.
+        regressions: The error of a linear model of each number.
+        overall: The workload's errors and the pMSE ratio, as in overall.json.
+        subgroups: The sizes and outcome rates of small groups.
+        effects: The logistic model's coefficients on each table.
+        matches: The proportion of rows that equal a real one.
+    """
 
     marginals: pd.DataFrame
     prediction: pd.DataFrame | None
@@ -109,14 +119,14 @@ def assess(tables: Tables, workload: Workload, coding: Coding | None, watch: Wat
 
 
 def _with_outcomes(tables: Tables) -> dict[str, Table]:
-    """The floor is not the user's table, so it loses its rows without an outcome in silence."""
-    floor = tables.independent
-    target, _ = floor.schema.outcome()
-    floor = floor.take(~np.isnan(floor.column(target)))
+    """The rows with an outcome. The baseline is no table of the user's, so it gets no warning."""
+    baseline = tables.independent
+    target, _ = baseline.schema.outcome()
+    baseline = baseline.take(~np.isnan(baseline.column(target)))
     return {
         "real": with_outcome(tables.real, "real"),
         "synthetic": with_outcome(tables.synthetic, "synthetic"),
-    } | ({"independent": floor} if len(floor) else {})
+    } | ({"independent": baseline} if len(baseline) else {})
 
 
 def _has_few_terms(schema: Schema) -> bool:

@@ -18,13 +18,18 @@ from dpgen.tables.table import Table
 MOST_MARGINALS = 2_000
 DECILES = np.arange(1, 10) / 10
 
+SMALL_PROPORTION = 0.05
+# By the number of columns. Every rare value is a group, but very rare pairs arise by chance.
+LEAST_ROWS = {1: 1, 2: 10}
+MOST_PAIRS = 200
+
 
 def marginal_errors(synthetic: Table, real: Table, most_ways: int = 3) -> pd.DataFrame:
     """A row for each set of up to three columns; for a wide table, a fixed sample of the sets."""
     names = list(real.schema.columns)
     cells = {name: decile_cells(name, synthetic, real) for name in names}
     sizes = {name: int(codes.max()) + 1 for name, codes in cells.items()}
-    signed_shares = np.repeat([1 / len(synthetic), -1 / len(real)], [len(synthetic), len(real)])
+    signed_weights = np.repeat([1 / len(synthetic), -1 / len(real)], [len(synthetic), len(real)])
     rng = np.random.default_rng(0)
     rows = []
     for ways in range(1, most_ways + 1):
@@ -34,7 +39,7 @@ def marginal_errors(synthetic: Table, real: Table, most_ways: int = 3) -> pd.Dat
             joint = np.ravel_multi_index([cells[name] for name in column_sets[at]], shape)
             if math.prod(shape) > len(joint):
                 joint, _ = pd.factorize(joint)
-            error = np.abs(np.bincount(joint, signed_shares)).sum() / 2
+            error = np.abs(np.bincount(joint, signed_weights)).sum() / 2
             rows.append((ways, " × ".join(column_sets[at]), error))
     return pd.DataFrame(rows, columns=["ways", "columns", "error"])
 
@@ -76,20 +81,15 @@ def workload_errors(
     else:
         codes, sizes = coding.encode(synthetic.joined(real)), coding.sizes
     rows = CodedRows(codes)
-    signed_shares = np.repeat([1 / len(synthetic), -1 / len(real)], [len(synthetic), len(real)])
+    signed_weights = np.repeat([1 / len(synthetic), -1 / len(real)], [len(synthetic), len(real)])
     marginals = workload.marginals(real.schema, sizes)
     largest = total = 0.0
     for marginal in marginals:
         filled, _ = pd.factorize(rows.cells(marginal))
-        errors = np.abs(np.bincount(filled, signed_shares))
+        errors = np.abs(np.bincount(filled, signed_weights))
         largest, total = max(largest, errors.max()), total + errors.sum()
     mean = total / sum(marginal.size for marginal in marginals)
     return {"workload_max_error": float(largest), "workload_mean_error": float(mean)}
-
-
-SMALL_SHARE = 0.05
-LEAST_ROWS = {1: 1, 2: 10}  # by the number of columns: any rare value, but no accident of a pair
-MOST_PAIRS = 200
 
 
 def subgroup_errors(tables: Mapping[str, Table], coding: Coding) -> pd.DataFrame:
@@ -110,7 +110,7 @@ def subgroup_errors(tables: Mapping[str, Table], coding: Coding) -> pd.DataFrame
         shape = [coding.sizes[at] for at in chosen]
         cells = {r: np.ravel_multi_index(list(c.T[list(chosen)]), shape) for r, c in codes.items()}
         filled, sizes = np.unique(cells["real"], return_counts=True)
-        small = filled[(sizes >= LEAST_ROWS[len(chosen)]) & (sizes <= SMALL_SHARE * real_rows)]
+        small = filled[(sizes >= LEAST_ROWS[len(chosen)]) & (sizes <= SMALL_PROPORTION * real_rows)]
         groups = [
             "; ".join(f"{names[at]}={words[at][code]}" for at, code in zip(chosen, c, strict=True))
             for c in zip(*np.unravel_index(small, shape), strict=True)

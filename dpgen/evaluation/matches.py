@@ -14,6 +14,8 @@ from dpgen.common.types import Floats, Ints
 from dpgen.tables.schema import Number
 from dpgen.tables.table import Table, as_text
 
+ROWS_OF_EACH = 50  # in a blind review
+
 
 def as_written(table: Table) -> Table:
     """With numbers cut to the schema's decimals, as synthetic ones are."""
@@ -25,7 +27,7 @@ def as_written(table: Table) -> Table:
 
 
 def exact_matches(sources: Mapping[str, Table], real: Table, test: Table | None) -> pd.DataFrame:
-    """The share of each source's rows that equal a real row in every column.
+    """The proportion of each source's rows that equal a real row in every column.
 
     A larger table has more chance matches, so `training` and `held_out` are each against
     `compared_rows` rows: the mean over every sample of that size.
@@ -40,7 +42,7 @@ def exact_matches(sources: Mapping[str, Table], real: Table, test: Table | None)
         copies = {side: known.reindex(own, fill_value=0).to_numpy() for side, known in keys.items()}
         line = {"rows": role, "all_training": np.mean(copies["training"] > 0)}
         if test is not None and role != "held-out":
-            line |= {s: _met(copies[s], len(sides[s]), compared).mean() for s in sides}
+            line |= {s: _chance_of_match(copies[s], len(sides[s]), compared).mean() for s in sides}
             line["compared_rows"] = compared
         lines.append(line)
     columns = ["rows", "all_training", "training", "held_out", "compared_rows"]
@@ -51,7 +53,7 @@ def _keys(table: Table) -> pd.Series:
     return pd.util.hash_pandas_object(pd.DataFrame(as_written(table).values), index=False)
 
 
-def _met(copies: Ints, rows: int, drawn: int) -> Floats:
+def _chance_of_match(copies: Ints, rows: int, drawn: int) -> Floats:
     """The chance that a sample of `drawn` of the rows holds one of so many copies."""
     others = rows - copies
     spare = np.maximum(others - drawn, 0)
@@ -59,9 +61,6 @@ def _met(copies: Ints, rows: int, drawn: int) -> Floats:
         gammaln(others + 1) - gammaln(rows + 1) + gammaln(rows - drawn + 1) - gammaln(spare + 1)
     )
     return np.where(copies == 0, 0, np.where(others < drawn, 1, -np.expm1(missed)))
-
-
-ROWS_OF_EACH = 50
 
 
 def blind_review(synthetic: Table, real: Table) -> tuple[pd.DataFrame, pd.DataFrame]:

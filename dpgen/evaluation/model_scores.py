@@ -22,6 +22,13 @@ from dpgen.tables.table import Table
 MOST_FOREST_ROWS = 20_000  # for each tree
 MOST_REGRESSION_ROWS = 100_000
 
+Z_95 = 1.96
+COEFFICIENT_COLUMNS = ["term", "trained_on", "mean", "sd", "lower", "upper", "scale"]
+
+LEAVES, LEAST_LEAF_ROWS = 64, 20
+SHUFFLES = 8
+MOST_PMSE_ROWS, MOST_PMSE_CELLS = 20_000, 1_000_000  # of each table
+
 
 def prediction_scores(sources: Mapping[str, Table], test: Table) -> pd.DataFrame:
     """The scores on `test` of three classifiers, each fitted to each source."""
@@ -80,10 +87,6 @@ def _predicting(table: Table, column: str) -> Table:
     return Table(replace(table.schema, target=column, positive=None), table.values[spaced])
 
 
-SDS_95 = 1.96
-COLUMNS = ["term", "trained_on", "mean", "sd", "lower", "upper", "scale"]
-
-
 def compared_coefficients(tables: Mapping[str, Table]) -> pd.DataFrame:
     """Modes and normal intervals, on the columns' own scale. A table of one outcome has none.
 
@@ -100,20 +103,19 @@ def compared_coefficients(tables: Mapping[str, Table]) -> pd.DataFrame:
         precision = (matrix.T * (risks * (1 - risks))) @ matrix + np.eye(features.width) / model.C
         mean = model.coef_[0, 1:] / scales
         sd = np.sqrt(np.diag(np.linalg.inv(precision)))[1:] / scales
-        values = terms, role, mean, sd, mean - SDS_95 * sd, mean + SDS_95 * sd, scales
-        fitted.append(pd.DataFrame(dict(zip(COLUMNS, values, strict=True))))
-    return pd.concat(fitted, ignore_index=True) if fitted else pd.DataFrame(columns=COLUMNS)
-
-
-LEAVES, LEAST_LEAF_ROWS = 64, 20
-SHUFFLES = 8
-MOST_ROWS, MOST_CELLS = 20_000, 1_000_000  # of each table
+        values = terms, role, mean, sd, mean - Z_95 * sd, mean + Z_95 * sd, scales
+        fitted.append(pd.DataFrame(dict(zip(COEFFICIENT_COLUMNS, values, strict=True))))
+    return (
+        pd.concat(fitted, ignore_index=True)
+        if fitted
+        else pd.DataFrame(columns=COEFFICIENT_COLUMNS)
+    )
 
 
 def pmse_ratio(synthetic: Table, real: Table) -> float:
     """The propensities' mean squared error, over its mean under shuffled labels. 1 is ideal."""
     rng = np.random.default_rng(0)
-    most = min(MOST_ROWS, MOST_CELLS // len(real.schema.columns))
+    most = min(MOST_PMSE_ROWS, MOST_PMSE_CELLS // len(real.schema.columns))
     parts = [table.values[rng.permutation(len(table))[:most]] for table in (synthetic, real)]
     rows = np.concatenate(parts)
     made = np.arange(len(rows)) < len(parts[0])

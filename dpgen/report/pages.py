@@ -1,4 +1,4 @@
-"""What the pages share: rendering, bar charts and heat maps.
+"""What all pages use: rendering, number formats, bar charts, and limits on their size.
 
 Each page is one HTML file, which loads nothing and runs nothing.
 """
@@ -15,6 +15,11 @@ import numpy as np
 from dpgen.common.types import Floats, Ints
 
 LONGEST_LABEL = 80
+
+MOST_LINES = 21  # a numeric column's bins and its missing values always fit
+MOST_CHARTS = 48
+SHORT_LABEL = 16
+MOST_MAPPED_COLUMNS = 30
 
 
 def render(template: str, **values: Any) -> bytes:
@@ -57,8 +62,8 @@ def _figures(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 999.95 else f"{value:#.4g}"
 
 
-def _percent(share: float, places: int = 1) -> str:
-    return "none" if math.isnan(share) else f"{share:z,.{places}%}"
+def _percent(proportion: float, places: int = 1) -> str:
+    return "none" if math.isnan(proportion) else f"{proportion:z,.{places}%}"
 
 
 def _plain(number: float) -> str:
@@ -75,21 +80,15 @@ def _place(value: float, high: float, low: float = 0) -> str:
     return f"{min(max((value - low) / (high - low or 1), 0), 1):.1%}"
 
 
-MOST_LINES = 21  # a numeric column's bins and its missing values always fit
-MOST_CHARTS = 48
-SHORT_LABEL = 16
-MOST_MAPPED_COLUMNS = 30
-
-
 @dataclass(frozen=True)
 class Line:
-    """Shares of the rows: the synthetic one, and the one that it should match."""
+    """Proportions of the rows: the synthetic one, and the one that it should match."""
 
     label: str
     synthetic: float
     reference: float
     margin: float  # half of the reference's 95% interval
-    floor: float | None
+    baseline: float | None
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ class Chart:
 
     @property
     def top(self) -> float:
-        ends = ((x.synthetic, x.reference + x.margin, x.floor or 0) for x in self.lines)
+        ends = ((x.synthetic, x.reference + x.margin, x.baseline or 0) for x in self.lines)
         return max(map(max, ends))
 
 
@@ -114,10 +113,10 @@ def chart(
     synthetic: Floats,
     reference: Floats,
     margin: float = 0,
-    floor: Floats | None = None,
+    baseline: Floats | None = None,
     note: str = "",
 ) -> Chart:
-    """A line for each cell. Of too many, those with the least synthetic or real share are merged.
+    """A line for each cell. If there are too many, the smallest in both tables are merged.
 
     Noisy references do not choose, as the largest of many would be those with the most noise.
     """
@@ -127,7 +126,7 @@ def chart(
 
     def line(label: str, cells: Ints) -> Line:
         sums = synthetic[cells].sum(), reference[cells].sum(), margin * np.sqrt(cells.size)
-        return Line(label, *sums, None if floor is None else floor[cells].sum())
+        return Line(label, *sums, None if baseline is None else baseline[cells].sum())
 
     lines = [line(labels[at], at) for at in np.sort(kept)]
     if len(rest):

@@ -1,4 +1,4 @@
-"""What the plots share (styles, axes and saving), and the plot of an audit."""
+"""What all plots use (styles, axes and saving), and the plot of an audit."""
 
 import io
 from collections import Counter
@@ -26,6 +26,8 @@ STYLES = {
 }
 DASHES = ("-", "--", "-.", ":")
 
+ASSUMPTIONS = {"any": "with no assumption", "gaussian": "if the curve is Gaussian"}
+
 
 def named(table: pd.DataFrame) -> pd.DataFrame:
     """With a column that names each row's model, by its prior too where that varies."""
@@ -34,7 +36,7 @@ def named(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def draw_losses(axes: Axes, curves: pd.DataFrame, score: str, error: str) -> None:
-    """A line in m for each named model. Models of one loss share a colour."""
+    """A line in m for each named model. Models of one loss have one colour."""
     drawn = Counter[str]()
     for name, curve in curves.groupby("name", sort=False):
         loss = curve["loss"].iloc[0]
@@ -75,9 +77,6 @@ def image(figure: Figure, kind: str) -> bytes:
     content = io.BytesIO()
     figure.savefig(content, format=kind, dpi=110)
     return content.getvalue()
-
-
-ASSUMPTIONS = {"any": "with no assumption", "gaussian": "if the curve is Gaussian"}
 
 
 def audit_png(audit: Audit) -> bytes:

@@ -12,16 +12,26 @@ from matplotlib.figure import Figure
 from dpgen.common.types import Floats
 from dpgen.report.plots import draw_losses, image, legend_below, named
 
-SCORES = {
+ERRORS = {
     "workload_max_error": "The workload's maximum error",
     "three_way_error": "Mean three-way error",
 }
 MARKERS = "osD^vx+*"
 
+SCORE_NAMES = {
+    "log_score": "Log score",
+    "auroc": "AUROC",
+    "kl": "KL divergence",
+    "wasserstein": "Wasserstein distance",
+}
+MOST_COLUMNS = 12
+MOST_GAIN_PANELS = 24
+GAIN_COLUMNS = 4
+
 
 def errors_png(summary: pd.DataFrame) -> bytes:
     figure = Figure(figsize=(10, 4.4), layout="constrained")
-    for axes, (score, title) in zip(figure.subplots(1, 2), SCORES.items(), strict=True):
+    for axes, (score, title) in zip(figure.subplots(1, 2), ERRORS.items(), strict=True):
         draw_variants(axes, summary.dropna(subset="epsilon"), score)
         axes.set(title=title, ylim=(0, None))
     figure.suptitle("NOT PRIVATE: scored on real rows")
@@ -64,17 +74,6 @@ def scatter_png(examples: Mapping[str, Floats], columns: Sequence[str]) -> bytes
 def plain(text: object) -> str:
     """Matplotlib would read dollar signs as a formula."""
     return str(text).replace("$", r"\$")
-
-
-SCORE_NAMES = {
-    "log_score": "Log score",
-    "auroc": "AUROC",
-    "kl": "KL divergence",
-    "wasserstein": "Wasserstein distance",
-}
-MOST_COLUMNS = 12
-MOST_GAIN_PANELS = 24
-GAIN_COLUMNS = 4
 
 
 def study_png(means: pd.DataFrame, scores: Sequence[str], title: str) -> bytes:

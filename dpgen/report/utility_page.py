@@ -11,7 +11,7 @@ import xlsxwriter
 from scipy.stats import binom
 
 from dpgen.evaluation.assessment import Tables, Utility
-from dpgen.evaluation.marginal_errors import SMALL_SHARE, decile_coding, marginal_errors
+from dpgen.evaluation.marginal_errors import SMALL_PROPORTION, decile_coding, marginal_errors
 from dpgen.report.pages import MOST_CHARTS, MOST_MAPPED_COLUMNS, Chart, chart, render
 from dpgen.tables.export import write_text
 from dpgen.tables.features import WIDE_CATEGORY, wide_categories
@@ -22,9 +22,12 @@ MOST_TERMS = 30
 BANDS = {"1 to 9": 1, "10 to 29": 10, "30 to 99": 30, "100 to 299": 100, "300 or more": 300}
 MADE = ("synthetic", "independent")
 
+WIDEST = 40
+ANSWERS = ["real", "synthetic"]
+
 
 def utility_page(found: Utility, tables: Tables, epsilon: float | None, reviewed: int) -> bytes:
-    """`epsilon` is the floor's, and `reviewed` the number of rows in the sheet."""
+    """`epsilon` is the baseline's, and `reviewed` the number of rows in the sheet."""
     marginals, names = found.marginals, list(tables.real.schema.columns)
     columns = marginals[marginals["ways"] == 1].set_index("columns")
     pairs = marginals[marginals["ways"] == 2]
@@ -40,7 +43,7 @@ def utility_page(found: Utility, tables: Tables, epsilon: float | None, reviewed
         pair_maps=_pair_maps(tables, _worst(columns, names, MOST_MAPPED_COLUMNS)),
         worst_pairs=pairs.nlargest(MOST_PAIRS, "error").to_dict("records"),
         sampled_pairs=len(pairs) if len(pairs) < math.comb(len(names), 2) else None,
-        small_share=SMALL_SHARE,
+        small_proportion=SMALL_PROPORTION,
         bands=_bands(found.subgroups),
         groups=_worst_groups(found.subgroups),
         unmodelled=wide_categories(tables.real.schema),
@@ -65,11 +68,11 @@ def _column_charts(tables: Tables, names: Sequence[str], errors: pd.DataFrame) -
     coding = decile_coding(shown.real)
     codes, charts = [coding.encode(table) for table in (shown.real, *shown.made.values())], []
     for at, (name, labels) in enumerate(zip(names, coding.labels, strict=True)):
-        true, synthetic, floor = (
+        true, synthetic, baseline = (
             np.bincount(c[:, at], minlength=len(labels)) / len(c) for c in codes
         )
-        note = "error {error:.1%}, floor {independent_error:.1%}".format(**errors.loc[name])
-        charts.append(chart(name, labels, synthetic, true, floor=floor, note=note))
+        note = "error {error:.1%}, baseline {independent_error:.1%}".format(**errors.loc[name])
+        charts.append(chart(name, labels, synthetic, true, baseline=baseline, note=note))
     return charts
 
 
@@ -83,7 +86,7 @@ def _pair_maps(tables: Tables, names: Sequence[str]) -> dict[str, Any] | None:
         square = np.zeros((len(names), len(names)))
         square[np.triu_indices(len(names), 1)] = errors.loc[errors["ways"] == 2, "error"]
         maps[role] = square.T
-    # A few strong links would leave every other cell of both maps blank.
+    # A few strong dependences would leave every other cell of both maps blank.
     top = max(
         np.quantile(square[np.tril_indices(len(names), -1)], 0.95) for square in maps.values()
     )
@@ -158,10 +161,6 @@ def _effects(effects: pd.DataFrame | None) -> dict[str, Any] | None:
         "low": means.min() - room,
         "high": means.max() + room,
     }
-
-
-WIDEST = 40
-ANSWERS = ["real", "synthetic"]
 
 
 def review_sheet(rows: pd.DataFrame) -> bytes:

@@ -11,7 +11,7 @@ INTERVAL_CAVEAT = (
 SHAPES = {
     "always_helps": "The curve falls, and does not clearly rise again within the rows tried.",
     "turns": "The curve turns: past its lowest point, more synthetic rows do harm.",
-    "only_hurts": "The curve only hurts: it is lowest with no synthetic rows.",
+    "only_hurts": "Synthetic rows only hurt: the curve is lowest with none.",
 }
 _SYMBOLS = {"beta": "β", "weight": "w", "effective_rows": "e"}
 
