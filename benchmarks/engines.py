@@ -35,7 +35,7 @@ def plain_nuts(sampler: Sampler, jobs: Sequence[Job]) -> Iterable[Draws]:
                 NUTS(as_pyro_model), NUTS_EFFORT.draws, NUTS_EFFORT.warmup, disable_progbar=True
             )
             mcmc.run(sampler.model.posteriors([job]), sampler.model.size)
-            chains.append(mcmc.get_samples()["parameters"][:, 0])
+            chains.append(mcmc.get_samples()["parameters"][:, 0, 0])
         yield Draws.of_chains(torch.stack(chains)[None], torch.zeros(1))
 
 

@@ -30,7 +30,7 @@ synthetic = patients(200)
 synthetic.loc[::10, "response"] = rng.uniform(-20, 20, 20)
 number = {"type": "float", "min": -20, "max": 20}
 schema = {"columns": {"dose": number, "response": number}}
-own, test = patients(8), patients(60)
+own, test = patients(8), patients(40)
 
 # How many synthetic rows help, and under which loss? Add out="learnt" for the plots.
 learning = {"real": own, "model": regression, "seed": 0}

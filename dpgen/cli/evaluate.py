@@ -8,6 +8,8 @@ from typing import Any
 import dpgen
 from dpgen.cli import flags
 
+KEYS = ("variant", "epsilon", "real_rows", "loss")  # repeated wherever a wide summary is folded
+
 
 def declare_fit(parser: ArgumentParser) -> None:
     """Fit a robust Bayesian logistic model."""
@@ -21,7 +23,7 @@ def declare_fit(parser: ArgumentParser) -> None:
     add("--loss", help="for synthetic rows: beta (default), weighted, effective or naive")
     add("--weight", metavar="W", help="of that loss (default: 1.25 for beta, 0.5 for weighted)")
     flags.model(parser, "")
-    flags.sampler(parser, "nuts (default), svi or hmc (default with --rows or --advice)")
+    flags.sampler(parser, "hmc (default), nuts or svi")
 
 
 def run_fit(**options: Any) -> None:
@@ -69,7 +71,7 @@ def declare_score(parser: ArgumentParser) -> None:
     add("--out", required=True, metavar="DIR", help="a folder for the answer")
     add("--candidates", metavar="FILE", help="a learner's (default: fit them to the release)")
     add("--holdout-file", metavar="FILE", help="the held-out rows, if moved (default: RUN.holdout)")
-    add("--share", metavar="S", help="of those rows' whole budget, to spend now (default: 0.5)")
+    add("--share", metavar="S", help="the fraction of those rows' budget to spend (default: 0.5)")
     add("--clip", metavar="C", help="the most that a row's log score counts (default: 3)")
     add("--max-rows", metavar="N", help="for fitting candidates (default: 10000)")
     add("--seed", metavar="N", help="for fitting candidates; it never reaches the noise")
@@ -110,8 +112,8 @@ def run_utility(**options: Any) -> None:
         )
     for name, value in result.overall.items():
         if not name.startswith("independent_"):
-            floor = result.overall[f"independent_{name}"]
-            print(f"{name}: {_figure(value)} (independent: {_figure(floor)})")
+            baseline = result.overall[f"independent_{name}"]
+            print(f"{name}: {_figure(value)} (independent: {_figure(baseline)})")
     if result.prediction is not None:
         print(result.prediction.to_string(index=False, float_format="{:.4f}".format))
     print(
@@ -122,9 +124,6 @@ def run_utility(**options: Any) -> None:
 
 def _figure(value: float | None) -> str:
     return "unknown" if value is None else f"{value:.4g}"
-
-
-KEYS = ("variant", "epsilon", "real_rows", "loss")  # repeated wherever a wide summary is folded
 
 
 def declare_study(parser: ArgumentParser) -> None:

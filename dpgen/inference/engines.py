@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import ClassVar, Self
 
 import pyro
 import torch
+from pyro import poutine
 from pyro.distributions import MultivariateNormal, Normal
 from pyro.infer import MCMC, NUTS, SVI, Trace_ELBO
 from pyro.ops.stats import autocovariance, split_gelman_rubin
@@ -55,11 +56,13 @@ class Draws:
     parameters: Tensor  # [posterior, draw, parameter]
     diagnostics: dict[str, Tensor]  # each at [posterior]
     converged: Tensor
+    mode: Tensor | None = None  # [posterior, parameter]
 
     def of_posterior(self, at: int) -> Self:
         """One posterior's part, without the first axis, on the CPU."""
         diagnostics = {name: values[at].cpu() for name, values in self.diagnostics.items()}
-        return type(self)(self.parameters[at].cpu(), diagnostics, self.converged[at].cpu())
+        mode = None if self.mode is None else self.mode[at].cpu()
+        return type(self)(self.parameters[at].cpu(), diagnostics, self.converged[at].cpu(), mode)
 
     @classmethod
     def of_chains(cls, chains: Tensor, divergences: Tensor) -> Self:
@@ -162,19 +165,19 @@ def svi(
 ) -> Draws:
     """Pyro's stochastic variational inference, with a full-rank normal guide."""
 
-    def guide(posteriors: Posteriors, size: int) -> None:
-        approximation = _approximation(laplace)
-        with pyro.plate("posteriors", len(posteriors)):
-            pyro.sample("parameters", approximation)
+    def guide(posteriors: Posteriors, size: int, particles: int) -> None:
+        approximation = _approximation(laplace).expand((particles, len(posteriors)))
+        pyro.sample("parameters", approximation.to_event(2))
 
     steps = max(LEAST_SVI_STEPS, effort.warmup + 2 * effort.draws)
     optimizer = ClippedAdam({"lr": FIRST_RATE, "lrd": (LAST_RATE / FIRST_RATE) ** (1 / steps)})
-    elbo = Trace_ELBO(SVI_PARTICLES, max_plate_nesting=1, vectorize_particles=True)
+    mean_over_particles = poutine.scale(scale=1 / SVI_PARTICLES)
+    pair = mean_over_particles(as_pyro_model), mean_over_particles(guide)
     # Pyro's parameter store is global. A scope keeps fits apart, and the user's own intact.
     with pyro.get_param_store().scope(), _drawing_from(generator):
-        inference = SVI(as_pyro_model, guide, optimizer, elbo)
+        inference = SVI(*pair, optimizer, Trace_ELBO())
         for _ in range(steps):
-            inference.step(posteriors, laplace.mode.shape[-1])
+            inference.step(posteriors, laplace.mode.shape[-1], SVI_PARTICLES)
         with torch.no_grad():
             fitted = _approximation(laplace)
         offsets = fitted.sample((effort.chains * effort.draws // 2,)) - fitted.mean
@@ -199,13 +202,12 @@ def _approximation(laplace: Laplace) -> MultivariateNormal:
     return MultivariateNormal(laplace.coloured(shift)[:, 0], scale_tril=root @ factor)
 
 
-def as_pyro_model(posteriors: Posteriors, size: int) -> None:
+def as_pyro_model(posteriors: Posteriors, size: int, particles: int = 1) -> None:
     """The batch as one Pyro model: a flat site of `size` parameters, and the energy as a factor."""
-    flat = Normal(torch.zeros(size, dtype=torch.float64), 1).to_event(1).mask(False)
-    with pyro.plate("posteriors", len(posteriors)):
-        sampled = pyro.sample("parameters", flat)
-        energy = posteriors.energy(sampled.reshape(-1, len(posteriors), size).transpose(0, 1))
-        pyro.factor("density", -energy.T.reshape(sampled.shape[:-1]))
+    flat = Normal(torch.zeros(particles, len(posteriors), size, dtype=torch.float64), 1)
+    sampled = pyro.sample("parameters", flat.to_event(3).mask(False))
+    # There is no plate, as one here would shift the dimensions of the plates in a user's model.
+    pyro.factor("density", -posteriors.energy(sampled.transpose(0, 1)).sum())
 
 
 @contextmanager
@@ -240,7 +242,7 @@ def infer(
         for name, values in again.diagnostics.items():
             draws.diagnostics[name][failed] = values.to(draws.diagnostics[name])
     draws.diagnostics["second_mode_gap"] = laplace.second_mode_gap
-    return draws
+    return replace(draws, mode=laplace.mode[:, 0])
 
 
 class Sampler:

@@ -22,9 +22,12 @@ from dpgen.tables.table import Table
 
 log = logging.getLogger(__name__)
 
-EFFORT = Effort(chains=4, warmup=100, draws=400)
+EFFORT = Effort(chains=4, warmup=30, draws=250)
 MOST_DRAWS = 4_000
 CLOSE_MODES = 5.0  # in log density
+# In posterior sds. The mode is itself inflated, so the intervals are off by more than this.
+MOST_INFLATION = 0.5
+MOST_INFLATION_ROWS = 10_000
 INTERVAL = (0.025, 0.975)
 PREDICTED_ROWS_AT_ONCE = 1_000
 LOWER_IS_WORSE = ("effective_draws", "second_mode_gap")
@@ -111,6 +114,8 @@ def fit_posterior(
         "engine": options.engine,
         "seed": options.seed,
     }
+    if isinstance(model, LogisticModel):
+        diagnostics["inflation"] = _inflation(model, kept, options.prior_sd)
     _warn(diagnostics)
     pool = _pooled(kept)
     named = {
@@ -144,11 +149,38 @@ def _worst(name: str, fits: list[Draws]) -> float | None:
     return worst if math.isfinite(worst) else None
 
 
+def _inflation(model: LogisticModel, fits: list[Draws], prior_sd: float) -> float:
+    """How far the mean lies outward of the likelihood's mode, in sds of the slope moved most.
+
+    With many terms, most of a posterior's volume lies where all the slopes are too large. The β
+    loss is bounded, so it holds the posterior back from there less than the log loss does.
+    """
+    stride = math.ceil(len(model.table) / MOST_INFLATION_ROWS)
+    rows = model.features.matrix(model.table.take(slice(None, None, stride)))[:, 1:]
+    scatter, shifts = rows.T @ rows, []
+    for fit in fits:
+        assert fit.mode is not None
+        mode, draws = fit.mode[1:].numpy(), fit.parameters[:, 1:].double().numpy()
+        centred = draws - draws.mean(axis=0)
+        mode = mode + centred.T @ (centred @ mode) / len(draws) / prior_sd**2  # undo the prior
+        # The slope of the mean's log odds on the mode's, less 1.
+        excess = (draws.mean(axis=0) - mode) @ scatter @ mode / (mode @ scatter @ mode or 1)
+        shifts.append(excess * np.max(np.abs(mode) / draws.std(axis=0).clip(1e-9), initial=0))
+    return float(np.mean(shifts))
+
+
 def _warn(diagnostics: dict[str, Any]) -> None:
     if not diagnostics["converged"]:
         log.warning("The fit failed its diagnostics. Do not rely on these coefficients.")
     elif failed := diagnostics["failed_sets"]:
         log.warning(f"{failed} set(s) failed their diagnostics, and were left out of the average.")
+    if (inflation := diagnostics.get("inflation", 0)) > MOST_INFLATION:
+        loss = " The naive loss suffers less." if diagnostics["beta"] else ""
+        log.warning(
+            f"There are too few rows for so many terms: the slopes are too far from 0, by "
+            f"{inflation:.1f} sds or more, and their intervals may miss. Use fewer --predictors, "
+            f"or a smaller --prior-sd.{loss}"
+        )
     if (gap := diagnostics["second_mode_gap"]) is not None and gap < CLOSE_MODES:
         log.warning(
             f"The posterior has a second mode only {gap:.1f} lower in log density. The intervals "

@@ -4,6 +4,7 @@ Each loss is a function of a row's margin u: its log odds, negated if its label 
 gives the label seen the probability f = sigmoid(u). Derivatives are written out, for speed.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
@@ -19,8 +21,11 @@ from dpgen.inference.posterior import Job, descend, without_high_leverage
 from dpgen.tables.features import Features, labels
 from dpgen.tables.table import Table
 
-# Under this, single precision resolves an energy to a hundredth, and is twice as fast.
+# Over this, a sum of losses in single precision is not resolved to a hundredth.
 SINGLE_PRECISION_ENERGY = 5e4
+# A matrix this large is out of the cache, and with this many zeros is faster stored sparsely.
+SPARSE_CELLS, SPARSE_DENSITY = 2**20, 0.25
+MOST_START_ROWS = 10_000
 SCORED_ROWS_AT_ONCE = 1_000
 
 
@@ -76,6 +81,7 @@ class LikelihoodTerm:
     rows: Tensor  # [posterior, row, term]
     loss: LogLoss | BetaLoss
     weight: Tensor  # [posterior]
+    offset: Tensor | None = None  # [posterior, 1]: taken off a large total, to keep its precision
 
     @cached_property
     def _columns(self) -> Tensor:
@@ -83,15 +89,57 @@ class LikelihoodTerm:
         return self.rows.mT.contiguous()
 
     def total_loss(self, coefficients: Tensor) -> Tensor:
-        return self.weight[:, None] * self.loss.value(coefficients @ self._columns).sum(dim=-1)
+        losses = self.loss.value(self._margins(coefficients))
+        if self.offset is None:
+            return self.weight[:, None] * losses.sum(dim=-1)
+        return (self.weight[:, None] * losses.double().sum(dim=-1) - self.offset).to(losses)
 
     def gradient(self, coefficients: Tensor) -> Tensor:
-        by_row = self.loss.gradient(coefficients @ self._columns)
-        return self.weight[:, None, None] * (by_row @ self.rows)
+        by_row = self.loss.gradient(self._margins(coefficients))
+        return self.weight[:, None, None] * self._sum_of_rows(by_row)
 
     def curvature(self, coefficients: Tensor) -> Tensor:
         by_row = self.loss.expected_curvature(coefficients @ self._columns).mean(1, keepdim=True)
         return self.weight[:, None, None] * ((self._columns * by_row) @ self.rows)
+
+    def in_single_precision(self, near: Tensor) -> "LikelihoodTerm":
+        """For sampling around these points, at twice the speed or more."""
+        total = self.total_loss(near)
+        offset = total if total.abs().max() > SINGLE_PRECISION_ENERGY else None
+        parts = self.rows.float(), self.loss, self.weight.float(), offset
+        if len(self.rows) == 1 and self.rows.is_cpu and self.rows.numel() > SPARSE_CELLS:
+            term = _SparseTerm(*parts)
+            if term.factors[0].nnz < SPARSE_DENSITY * self.rows.numel():
+                return term
+        return LikelihoodTerm(*parts)
+
+    def _margins(self, coefficients: Tensor) -> Tensor:
+        return coefficients @ self._columns
+
+    def _sum_of_rows(self, weights: Tensor) -> Tensor:
+        return weights @ self.rows
+
+
+class _SparseTerm(LikelihoodTerm):
+    """For one posterior whose features are mostly centred indicators."""
+
+    @cached_property
+    def factors(self) -> tuple[csr_array, Tensor]:
+        """Their product is the rows. The first has each column less its usual value."""
+        signs = self.rows[0, :, :1]
+        usual = (self.rows[0] * signs)[:MOST_START_ROWS].median(dim=0).values
+        usual[0] = 0
+        shift = torch.eye(len(usual), dtype=usual.dtype)
+        shift[0] += usual
+        return csr_array((self.rows[0] - signs * usual).numpy()), shift
+
+    def _margins(self, coefficients: Tensor) -> Tensor:
+        sparse, shift = self.factors
+        return torch.from_numpy(sparse @ (shift @ coefficients[0].T).numpy()).T[None]
+
+    def _sum_of_rows(self, weights: Tensor) -> Tensor:
+        sparse, shift = self.factors
+        return (torch.from_numpy(sparse.T @ weights[0].T.contiguous().numpy()).T @ shift)[None]
 
 
 @dataclass(frozen=True)
@@ -114,29 +162,27 @@ class LogisticPosteriors:
         return self.real.rows.new_ones(self.terms).diag()
 
     def take(self, which: Tensor | slice) -> Self:
-        return self.mapped(lambda tensor: tensor[which])
-
-    def mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
         real, synthetic = (
-            LikelihoodTerm(change(part.rows), part.loss, change(part.weight))
+            LikelihoodTerm(part.rows[which], part.loss, part.weight[which])
             for part in (self.real, self.synthetic)
         )
         return replace(self, real=real, synthetic=synthetic)
 
     def for_sampling(self, near: Tensor) -> tuple[Self, torch.dtype]:
-        if self.energy(near).abs().max() < SINGLE_PRECISION_ENERGY:
-            return self.mapped(Tensor.float), torch.float32
-        return self, torch.float64
+        real, synthetic = (part.in_single_precision(near) for part in (self.real, self.synthetic))
+        return replace(self, real=real, synthetic=synthetic), torch.float32
 
     def starts(self) -> list[Tensor]:
         """Zero; and for the β loss, ordinary fits with and without the rows of highest leverage."""
-        rows = self.synthetic.rows
+        # A start need only be near a mode, so some of a long table's rows stand for them all.
+        stride = math.ceil(self.synthetic.rows.shape[1] / MOST_START_ROWS) or 1
+        rows = self.synthetic.rows[:, ::stride].contiguous()
         zero = rows.new_zeros(len(self), 1, self.terms)
         if not isinstance(self.synthetic.loss, BetaLoss) or rows.shape[1] == 0:
             return [zero]
 
         def ordinary_fit(kept: Tensor) -> Tensor:
-            term = LikelihoodTerm(kept, LogLoss(), self.real.weight)
+            term = LikelihoodTerm(kept, LogLoss(), stride * self.real.weight)
             return descend(replace(self, synthetic=term), zero)
 
         trimmed = (ordinary_fit(rows * mask) for mask in without_high_leverage(rows))

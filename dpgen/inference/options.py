@@ -7,7 +7,7 @@ from itertools import product
 from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
 import torch
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from dpgen.common.device import DeviceName, chosen_device
 from dpgen.common.errors import OptionError
@@ -117,11 +117,12 @@ class FitOptions(SamplerOptions):
     rows: Annotated[int, Field(ge=0, le=MOST_STREAM_ROWS)] | None = None
     sets: Annotated[int, Field(ge=1, le=MOST_SETS)] = SETS
 
-    @model_validator(mode="before")
-    @classmethod
-    def _nuts_for_one_posterior(cls, entries: dict[str, Any]) -> dict[str, Any]:
-        batched = "rows" in entries or entries.get("device") == "cuda"
-        return {"engine": "hmc" if batched else "nuts"} | entries
+    @property
+    def torch_device(self) -> torch.device:
+        """One posterior stays on the CPU, unless the engine or the device is named."""
+        if self.rows is None and not {"engine", "device"} & self.model_fields_set:
+            return torch.device("cpu")
+        return super().torch_device
 
     @property
     def wanted_rows(self) -> int:

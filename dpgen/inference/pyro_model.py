@@ -127,7 +127,8 @@ class _Sites(Messenger):
 
 
 def _run(function: PyroFunction, parameters: Tensor | None, rows: Rows) -> _Sites:
-    with _Sites(parameters) as sites:
+    """The sites are hidden from any inference that Pyro is running around this call."""
+    with pyro.poutine.block(), _Sites(parameters) as sites:
         function(rows)
     return sites
 

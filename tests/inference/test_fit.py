@@ -165,3 +165,22 @@ def test_predictions_keep_the_index_and_their_dialect_leaves_the_release_alone(t
     options = {"predict": new, "decimal": ",", "engine": "hmc", "seed": 0}
     result = dpgen.fit(tmp_path / "rows.csv", logistic_schema("x"), **options)
     assert result.predictions["probability"].round(1).to_dict() == {7: 0, 3: 1}
+
+
+@pytest.mark.parametrize(("predictors", "warned"), [(5, False), (60, True)])
+def test_slopes_that_too_many_terms_inflate_get_a_warning(predictors, warned, caplog):
+    slopes = {f"x{at}": float(at < 5) for at in range(predictors)}
+    table, _ = fit(logistic_rows(1000, slopes, 0), logistic_schema(*slopes))
+    assert (table["mean"][1:6].mean() > 1.25) == warned
+    assert ("fewer --predictors" in caplog.text) == warned
+
+
+def test_the_draws_are_by_term_and_chain_and_are_those_summarised():
+    result = dpgen.fit(logistic_rows(200, {"x": 1}, 0), logistic_schema("x"), seed=0)
+    assert result.diagnostics["engine"] == "hmc"
+    assert {name: draws.shape for name, draws in result.draws.items()} == dict.fromkeys(
+        ["intercept", "x"], (4, 250)
+    )
+    np.testing.assert_allclose(
+        [d.mean() for d in result.draws.values()], result.coefficients["mean"]
+    )

@@ -41,7 +41,7 @@ def test_the_pyro_model_and_the_energy_are_one_density(loss):
     batch = posteriors(loss, terms=3)
 
     def gap(coefficients):
-        conditioned = poutine.condition(as_pyro_model, {"parameters": coefficients})
+        conditioned = poutine.condition(as_pyro_model, {"parameters": coefficients[None]})
         log_density = poutine.trace(conditioned).get_trace(batch, 3).log_prob_sum()
         return log_density + batch.energy(coefficients[:, None]).sum()
 
@@ -89,3 +89,16 @@ def test_hmc_samples_any_density_from_the_generator_that_it_is_given():
     assert not torch.equal(draws, log_gammas(1))
     np.testing.assert_allclose(draws.exp().flatten(1).mean(dim=1), [2, 20], rtol=0.05)
     np.testing.assert_allclose(draws.exp().flatten(1).var(dim=1), [2, 20], rtol=0.15)
+
+
+def test_a_long_table_of_indicators_keeps_its_density_in_single_precision():
+    rng = np.random.default_rng(0)
+    features = np.c_[np.ones(100_000), (rng.random((100_000, 11)) < 0.1) - 0.1]
+    rows = torch.from_numpy(features * rng.choice([-1, 1], (100_000, 1)))[None]
+    exact = LikelihoodTerm(rows, BetaLoss(0.5), rows.new_tensor([10]))
+    points = torch.from_numpy(rng.normal(0, 0.002, (1, 3, 12)))
+    fast = exact.in_single_precision(points[:, :1])
+    assert fast.factors[0].nnz < 250_000
+    found = fast.total_loss(points.float()).diff(), fast.gradient(points.float())
+    np.testing.assert_allclose(found[0], exact.total_loss(points).diff(), atol=0.05)
+    np.testing.assert_allclose(found[1], exact.gradient(points), atol=0.5)
