@@ -202,7 +202,7 @@ def complete_rows(function: PyroFunction, tables: Mapping[str, Table]) -> list[T
                 f"{lacking.sum():,} {role} row(s) lack a value that the model reads, and were "
                 "left out."
             )
-        complete.append(table.take(~lacking))
+        complete.append(table.take(np.flatnonzero(~lacking)))
     return complete
 
 

@@ -13,6 +13,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import pandas as pd
+
 from dpgen.common.progress import Progress, Watcher
 from dpgen.inference.trajectory import Findings
 from dpgen.release.config import Config, TrackingConfig
@@ -106,7 +108,7 @@ def trajectory_upload(found: Findings) -> Upload:
     """The real-only learning curve by its real rows, and each branch by its synthetic ones."""
     real_only, branches = found.real_only, named(found.curves)
     curves = [
-        ("trunk" if math.isnan(sd) else f"trunk prior sd {sd:g}", "real_rows", rows)
+        ("trunk" if pd.isna(sd) else f"trunk prior sd {sd:g}", "real_rows", rows)
         for sd, rows in real_only.groupby("prior_sd", dropna=False)
     ] + [
         (f"{name} from {real}", "synthetic_rows", rows)
