@@ -14,7 +14,7 @@ if _typing.TYPE_CHECKING:
     from dpgen.api.audit import audit
     from dpgen.api.draft import draft_schema
     from dpgen.api.fit import Fit, fit
-    from dpgen.api.runs import Run, load, sample, verify
+    from dpgen.api.runs import Run, load, refit, sample, verify
     from dpgen.api.score import score
     from dpgen.api.study import Study, study
     from dpgen.api.train import dry_run, train
@@ -36,6 +36,7 @@ __all__ = [
     "dry_run",
     "fit",
     "load",
+    "refit",
     "sample",
     "score",
     "study",
@@ -49,7 +50,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(["Fit", "fit"], "fit"),
     **dict.fromkeys(["Trajectory", "trajectory"], "trajectory"),
-    **dict.fromkeys(["Run", "load", "sample"], "runs"),
+    **dict.fromkeys(["Run", "load", "refit", "sample"], "runs"),
     **dict.fromkeys(["Utility", "utility"], "utility"),
     **dict.fromkeys(["Study", "study"], "study"),
     "audit": "audit",

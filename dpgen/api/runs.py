@@ -1,6 +1,7 @@
-"""A finished run: loading it, drawing more rows, and checking its claim."""
+"""A finished run: loading it, drawing more rows, refitting it, and checking its claim."""
 
 import copy
+import secrets
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,20 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+from dpgen.common.device import working_device
 from dpgen.common.errors import InputError, OptionError, quote
 from dpgen.common.files import make_folder
+from dpgen.common.progress import Progress
 from dpgen.common.settings import Seed, Settings
 from dpgen.common.types import PathLike
 from dpgen.estimation.drawing import Where, parse_where
 from dpgen.evaluation.verification import verification
 from dpgen.gan.networks import MakeDiscriminator, MakeGenerator
-from dpgen.release.config import MAX_ROWS, Rows
-from dpgen.release.folder import MANIFEST, PRIVACY, SYNTHETIC, copy_run, read_run
+from dpgen.release.config import MAX_ROWS, ConfigSource, Rows, load_config
+from dpgen.release.folder import CONFIG, MANIFEST, PRIVACY, SYNTHETIC, copy_run, read_run
+from dpgen.release.refit import refit_run
+from dpgen.report.progress_bar import progress_bar
+from dpgen.report.run_page import run_page
 from dpgen.tables.export import check_export, export
 from dpgen.tables.read import read_unclamped
 from dpgen.tables.source import Dialect
@@ -124,11 +130,58 @@ def sample(
     return table.to_frame()
 
 
+def refit(
+    run: Run | PathLike,
+    *,
+    out: PathLike,
+    rows: int | None = None,
+    config: ConfigSource | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    progress: bool = True,
+) -> Run:
+    """Make a new release from a run's stored measurements, with no budget and no real row.
+
+    The new run has the same privacy.json. That one claim covers both runs together.
+
+    Args:
+        run: A run, or its folder.
+        out: The new run's folder, which must not exist.
+        rows: The number of synthetic rows. By default, as many as the run wrote.
+        config: A config, of which only `estimator` and `boosting.pool_rows` count.
+        seed: For the same release again.
+        device: auto, cpu or cuda.
+        progress: Whether to show a progress bar.
+    """
+    stored = (run if isinstance(run, Run) else Run(run))._stored
+    new = load_config(config, {"rows": rows, "seed": seed, "device": device})
+    old = load_config(stored.sound(CONFIG), {})
+    pool_rows = {"pool_rows": new.boosting.pool_rows or old.boosting.pool_rows}
+    changes = {
+        "rows": new.rows or old.rows,
+        "seed": secrets.randbits(32) if new.seed is None else new.seed,
+        "device": working_device(new.device),
+        "estimator": new.estimator,
+        "boosting": old.boosting.model_copy(update=pool_rows),
+    }
+    with progress_bar(progress) as watch:
+
+        def report(done: int, total: int, /, **values: float) -> None:
+            watch(Progress("refit", done, total))
+
+        refit_run(stored, old.model_copy(update=changes), Path(out), report, run_page)
+    return Run(out)
+
+
 def verify(run: Run | PathLike) -> dict[str, Any]:
-    """Recompute a run's epsilon with dp-accounting, and check its files against their hashes.
+    """Recompute a run's epsilon with dp-accounting, and check its files' hashes and its fit.
 
     A failed check raises nothing: read `passed`, and `problems` for what failed. The hashes lie
-    in the folder, so they show damage and not forgery.
+    in the folder, so they show damage and not forgery. `misfit` is None, or says how the rows miss
+    the run's measurements by more than their noise explains.
+
+    Args:
+        run: A run, or its folder.
     """
     path = run.path if isinstance(run, Run) else Path(run)
     if not any((path / name).is_file() for name in (PRIVACY, MANIFEST)):

@@ -113,8 +113,25 @@ def run_sample(**options: Any) -> None:
     print(f"Wrote {len(dpgen.sample(**options)):,} rows to {options['out']}.")
 
 
+def declare_refit(parser: ArgumentParser) -> None:
+    """Make a new release from a run's stored measurements, at no cost in privacy."""
+    parser.set_defaults(command=run_refit)
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run folder; no private file is needed")
+    add("--out", required=True, metavar="NEW", help="a new run folder")
+    add("--rows", metavar="N", help="default: as many as the run wrote")
+    add("--config", metavar="YAML", help="with an `estimator` entry, to change its settings")
+    add("--seed", metavar="N", help="for the same release again")
+    add("--device", help="auto (default), cpu or cuda")
+    flags.quiet(parser)
+
+
+def run_refit(**options: Any) -> None:
+    print(f"Wrote {dpgen.refit(**options).path}. Nothing more was spent.")
+
+
 def declare_verify(parser: ArgumentParser) -> None:
-    """Recompute a run's epsilon, and check its files."""
+    """Recompute a run's epsilon, and check its files and its fit."""
     parser.set_defaults(command=run_verify)
     parser.add_argument("run", metavar="RUN", help="a run folder; no private file is needed")
 
@@ -139,6 +156,8 @@ def run_verify(run: str) -> None:
         )
     if not found["passed"]:
         fail(found["problems"])
+    if found["misfit"]:
+        print(f"warning: {found['misfit']}", file=sys.stderr)
     print("Passed.")
 
 

@@ -57,6 +57,7 @@ COMMANDS = {
     "schema": keeper.declare_schema,
     "train": keeper.declare_train,
     "sample": keeper.declare_sample,
+    "refit": keeper.declare_refit,
     "example": keeper.declare_example,
     "study": evaluate.declare_study,
     "verify": keeper.declare_verify,

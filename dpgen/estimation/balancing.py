@@ -7,12 +7,14 @@ from dpgen.marginals.marginal import Axis, CodedRows, Marginal
 from dpgen.marginals.one_hot import block_starts
 from dpgen.marginals.workload import some_sets
 from dpgen.tables.coding import CODE
-from dpgen.tables.schema import Number
+from dpgen.tables.schema import Number, Schema
 from dpgen.tables.table import Table
 
 PAIRS_AT_ONCE = 32  # each is blind to the others of its batch
 MOST_SETS = 100  # of pairs of columns, and of triples
-QUANTILES = 10
+QUANTILES = 64
+GROUPS = (5, 12)  # a number's, in a pair or a triple
+CUTS = 4  # ways of grouping each number, so that no threshold is favoured
 
 
 def balanced_part(table: Table, halvings: int, rng: np.random.Generator) -> Ints:
@@ -20,7 +22,7 @@ def balanced_part(table: Table, halvings: int, rng: np.random.Generator) -> Ints
     kept: Ints = np.arange(len(table))
     if halvings:
         groups = _groups(table)
-        marginals = _low_order_marginals(groups, rng)
+        marginals = _low_order_marginals(groups, table.schema, rng)
         for _ in range(halvings):
             kept = kept[_balanced_half(CodedRows(groups[kept]), marginals, rng)]
     return kept
@@ -59,14 +61,28 @@ def _groups(table: Table) -> Ints:
         present = ~np.isnan(table.values[:, at])
         values = table.values[present, at]
         if isinstance(column, Number) and len(values):
-            values = np.searchsorted(np.unique(np.quantile(values, levels, method="lower")), values)
+            values = np.searchsorted(np.quantile(values, levels, method="lower"), values)
         groups[present, at] = values + 1
     return groups
 
 
-def _low_order_marginals(groups: Ints, rng: np.random.Generator) -> list[Marginal]:
+def _low_order_marginals(groups: Ints, schema: Schema, rng: np.random.Generator) -> list[Marginal]:
     """Every column, and a random few of the pairs and triples that are small enough to fill."""
-    axes = [Axis.whole(at, int(last) + 1) for at, last in enumerate(groups.max(axis=0))]
-    sets = (s for ways in (2, 3) for s in some_sets(range(len(axes)), ways, MOST_SETS, rng))
-    joint = (Marginal(tuple(axes[at] for at in chosen)) for chosen in sets)
-    return [Marginal((axis,)) for axis in axes] + [m for m in joint if m.size <= 4 * len(groups)]
+    whole = [Axis.whole(at, int(last) + 1) for at, last in enumerate(groups.max(axis=0))]
+    cuts = [
+        [_cut(axis, groups[:, axis.column], rng) for _ in range(CUTS)]
+        if isinstance(column, Number)
+        else [axis] * CUTS
+        for axis, column in zip(whole, schema.columns.values(), strict=True)
+    ]
+    sets = (s for ways in (2, 3) for s in some_sets(range(len(whole)), ways, MOST_SETS, rng))
+    joint = (Marginal(tuple(cuts[at][rng.integers(CUTS)] for at in chosen)) for chosen in sets)
+    return [Marginal((axis,)) for axis in whole] + [m for m in joint if m.size <= 4 * len(groups)]
+
+
+def _cut(axis: Axis, quantiles: Ints, rng: np.random.Generator) -> Axis:
+    """Runs of quantiles, of a random length and start. Blanks stay apart, and no run is empty."""
+    runs = (axis.groups * rng.uniform(*GROUPS) / QUANTILES + rng.random()).astype(int)
+    runs[0] = -1
+    used = np.unique(runs[np.bincount(quantiles) > 0])
+    return Axis(axis.column, used.searchsorted(runs))

@@ -10,7 +10,7 @@ import numpy as np
 from dpgen.common.types import Floats, Ints
 from dpgen.estimation.balancing import balanced_part
 from dpgen.estimation.drawing import accepted_values, check_rate, possible
-from dpgen.estimation.resampling import systematic
+from dpgen.estimation.pool import systematic
 from dpgen.tables.coding import Coding
 from dpgen.tables.rules import Condition
 from dpgen.tables.table import Table

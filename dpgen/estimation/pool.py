@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import torch
 
 from dpgen.common.types import Floats, Ints
-from dpgen.estimation.resampling import draw_codes, systematic
+from dpgen.estimation.gibbs import inverse_cdf
+from dpgen.marginals.counting import CPU, chunks
 from dpgen.tables.coding import CODE
 
 LEAST_PROBABILITY = 1e-30  # added before a logarithm, as a softmax can round to zero
@@ -19,7 +21,6 @@ class Pool:
     weights: Floats
     latents: Ints
     log_probabilities: list[Floats]  # for each column, log p(code | latent) at [latent, code]
-    power: float = 1.0  # on what a latent adds to those, when rows are renewed
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -35,8 +36,17 @@ class Pool:
         latents = np.arange(rows) % len(logs[0])
         codes = np.empty((rows, len(logs)), dtype=CODE, order="F")
         for column, block in enumerate(logs):
-            codes[:, column] = draw_codes([(block, latents)], rng)
+            uniforms = torch.from_numpy(rng.random(rows, dtype=np.float32))
+            for chunk in chunks(rows, block.shape[1], CPU):
+                logits = torch.from_numpy(block[latents[chunk]])
+                codes[chunk, column] = inverse_cdf(logits, uniforms[chunk]).numpy()
         return cls(codes, np.full(rows, 1 / rows), latents, logs)
+
+    @classmethod
+    def independent(
+        cls, proportions: Sequence[Floats], rows: int, rng: np.random.Generator
+    ) -> Self:
+        return cls.of_mixture([own[None] for own in proportions], rows, rng)
 
     def reweighted(self, weights: Floats) -> Self:
         return replace(self, weights=weights / weights.sum())
@@ -50,3 +60,10 @@ class Pool:
             weights=np.full(rows, 1 / rows),
             latents=self.latents[kept],
         )
+
+
+def systematic(weights: Floats, rows: int, rng: np.random.Generator) -> Ints:
+    """Indices, where every run of neighbours is drawn its expected number of times, rounded."""
+    cumulative = np.cumsum(weights, dtype=float)
+    levels = (np.arange(rows) + rng.random()) * (cumulative[-1] / rows)
+    return np.searchsorted(cumulative[:-1], levels, side="right")

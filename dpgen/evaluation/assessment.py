@@ -25,7 +25,7 @@ from dpgen.evaluation.model_scores import (
 from dpgen.marginals.workload import Workload
 from dpgen.privacy.curator import Curator
 from dpgen.privacy.ledger import Allowance, Ledger
-from dpgen.privacy.table import PrivateTable
+from dpgen.privacy.table import PrivateTable, floored
 from dpgen.release.config import Config
 from dpgen.synthesizers.baselines import Independent, independent_pool
 from dpgen.synthesizers.columns import measure_columns
@@ -150,7 +150,7 @@ def independent_rows(real: Table, rows: int, config: Config) -> Table:
     table = PrivateTable(real, Curator(ledger, insecure_noise_seed=0))
     shares = Independent.fractions
     parts = {stage: Allowance(stage, ledger.rho * share) for stage, share in shares.items()}
-    noisy_rows = table.count(parts["count"])
+    noisy_rows = floored(table.count(parts["count"]))
     columns, _ = measure_columns(table, noisy_rows, parts["columns"], silent)
     pool = independent_pool(columns, Config().boosting, rng)
     return Mixture(columns.coding, pool.codes, pool.weights).sample(rows, rng)

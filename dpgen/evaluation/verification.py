@@ -1,4 +1,4 @@
-"""The checks of a run folder that need no private row: its claim, and its files' hashes.
+"""The checks of a run folder that need no private row: its claim, its files' hashes, and its fit.
 
 The claim's ε is recomputed by dp-accounting, with no code that the ledger uses.
 """
@@ -18,7 +18,7 @@ from pydantic import ConfigDict, Field, StrictBool, model_validator
 from dpgen.common.errors import InputError, quote
 from dpgen.common.files import reading, sha256
 from dpgen.common.settings import Settings
-from dpgen.release.folder import MANIFEST, PRIVACY, read_manifest
+from dpgen.release.folder import MANIFEST, PRIVACY, read_manifest, read_run
 
 
 def verification(run: Path) -> dict[str, Any]:
@@ -26,13 +26,15 @@ def verification(run: Path) -> dict[str, Any]:
     found: dict[str, Any] = dict.fromkeys(
         ["claimed_epsilon", "recomputed_epsilon", "delta", "neighbours", "schema_origin"]
     )
-    found["matching_files"] = 0
+    found |= {"matching_files": 0, "misfit": None}
     problems = []
     for check in (_claim_problems, _file_problems):
         try:
             problems += list(check(run, found))
         except InputError as error:
             problems.append(str(error))
+    if not problems:
+        problems += _fit_problems(run, found)
     return {"passed": not problems, "problems": problems, **found}
 
 
@@ -73,6 +75,16 @@ def _file_problems(run: Path, found: dict[str, Any]) -> Iterator[str]:
             yield f"{quote(name)} has changed since the run ended."
         else:
             found["matching_files"] += 1
+
+
+def _fit_problems(run: Path, found: dict[str, Any]) -> list[str]:
+    """A misfit fails a run whose method promises a fit. Of a GAN alone, it is only told."""
+    try:
+        stored = read_run(run)
+        found["misfit"] = stored.misfit
+    except InputError as error:
+        return [str(error)]
+    return [stored.misfit] if stored.misfit and stored.had_marginal_rounds else []
 
 
 def _contents(folder: Path) -> Iterator[Path]:

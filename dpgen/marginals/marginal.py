@@ -11,8 +11,8 @@ from dpgen.common.types import Floats, Ints
 from dpgen.tables.coding import CODE
 
 
-def link_share(shape: tuple[int, ...]) -> float:
-    """The share of a table's degrees of freedom that its columns' own counts leave open."""
+def interaction_fraction(shape: tuple[int, ...]) -> float:
+    """The fraction of a table's degrees of freedom that its columns' own counts leave open."""
     return 1 - (1 + sum(shape) - len(shape)) / math.prod(shape)
 
 
@@ -38,6 +38,10 @@ class Marginal:
     parity: bool = False  # only two cells: for an even and an odd sum of the groups
 
     @cached_property
+    def columns(self) -> tuple[int, ...]:
+        return tuple(axis.column for axis in self.axes)
+
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.size for axis in self.axes)
 
@@ -47,6 +51,8 @@ class Marginal:
 
     def cells_within(self, coarser: "Marginal") -> Ints:
         """The cell that holds each of these cells, where `coarser` only merges their groups."""
+        if self.shape == coarser.shape:
+            return np.arange(self.size)
         holders = []
         for fine, coarse in zip(self.axes, coarser.axes, strict=True):
             holders.append(np.empty(fine.size, dtype=int))
@@ -57,18 +63,26 @@ class Marginal:
 
 @dataclass(frozen=True)
 class Measurement:
-    """A marginal's noisy counts, flattened, and the sd of the noise on each."""
+    """A marginal's noisy counts, flattened, and their noise.
+
+    Each count's noise has standard deviation `sd`. With a strategy weight of 1 they are
+    independent. Otherwise, with P the projection of a table onto its interactions, their covariance
+    is interaction_sd² · P + main_effect_sd² · (I − P).
+    """
 
     marginal: Marginal
     counts: Floats
     sd: float
-    stress: float = 1  # how many times as noisy as the links the columns' own effects are
+    strategy_weight: float = 1
 
     @property
-    def link_sd(self) -> float:
-        """The sd that each count would have, were all of the noise like that on the links."""
-        links = link_share(self.marginal.shape)
-        return self.sd / math.sqrt(links + (1 - links) * self.stress**2)
+    def interaction_sd(self) -> float:
+        fraction = interaction_fraction(self.marginal.shape)
+        return self.sd / math.sqrt(fraction + (1 - fraction) * self.strategy_weight**2)
+
+    @property
+    def main_effect_sd(self) -> float:
+        return self.strategy_weight * self.interaction_sd
 
 
 @dataclass(frozen=True)

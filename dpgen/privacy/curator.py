@@ -79,13 +79,15 @@ class Curator:
         """Noisy counts, and the noise's sd. Each row must be in at most one count."""
         return self._perturbed(counts, 1, allowance, about)
 
-    def links(self, counts: Floats, allowance: Allowance, about: str) -> tuple[Floats, float]:
-        """As `counts`, for a table with an axis for each column, with less noise on its links."""
+    def interactions(
+        self, counts: Floats, allowance: Allowance, about: str
+    ) -> tuple[Floats, float]:
+        """As `counts`, for a table with an axis for each column, favouring its interactions."""
         sensitivity = strategy.sensitivity(counts.shape)
         noisy, sd = self._perturbed(
-            strategy.stressed(counts).ravel(), sensitivity, allowance, about
+            strategy.weighted(counts).ravel(), sensitivity, allowance, about
         )
-        return strategy.unstressed(noisy.reshape(counts.shape)), sd * strategy.cell_noise(
+        return strategy.unweighted(noisy.reshape(counts.shape)), sd * strategy.cell_noise(
             counts.shape
         )
 

@@ -11,9 +11,11 @@ import torch
 from torch import nn
 
 from dpgen.common.types import Floats, Ints
+from dpgen.marginals.candidates import ColumnSet
+from dpgen.marginals.counting import CPU, by_column, counts_of
 from dpgen.marginals.marginal import CodedRows, Marginal, Measurement
 from dpgen.marginals.one_hot import block_starts
-from dpgen.marginals.strategy import STRESS
+from dpgen.marginals.strategy import STRATEGY_WEIGHT
 from dpgen.privacy.best_mixture import best_mixture_error
 from dpgen.privacy.curator import Curator, tamed
 from dpgen.privacy.discriminators import DiscriminatorChoice, PrivateGradient, StepPlan
@@ -34,51 +36,70 @@ class QueryChoice:
         return self._curator.draw(scores, 1.0, each, times)
 
 
+class MarginalChoice:
+    def __init__(self, scores: Floats, curator: Curator) -> None:
+        self._scores, self._curator = scores, curator
+
+    def choose(self, allowance: Allowance, among: Ints | None = None) -> int:
+        """The index of a marginal with a high score. Each call is charged."""
+        among = np.arange(len(self._scores)) if among is None else among
+        return int(among[self._curator.choose(self._scores[among], 2.0, allowance)])
+
+
 class PrivateCodes:
     """The rows as codes. Each row's codes depend on that row and on public bins alone."""
 
     def __init__(self, codes: Ints, sizes: Sequence[int], curator: Curator) -> None:
         self.sizes = sizes
         self._rows, self._curator = CodedRows(codes), curator
-        self._true_counts: dict[Marginal, Floats] = {}
+        self._true_counts: dict[ColumnSet, Floats] = {}
 
-    def _counts(self, marginal: Marginal) -> Floats:
-        if marginal not in self._true_counts:
-            self._true_counts[marginal] = self._rows.counts(marginal)
-        return self._true_counts[marginal]
+    def _counts(self, sets: Sequence[ColumnSet]) -> Floats:
+        """The true counts of all their marginals, end to end."""
+        if new := [each for each in sets if each not in self._true_counts]:
+            codes = by_column(self._rows.codes, CPU)
+            ones = torch.ones(len(self._rows), dtype=torch.float64)
+            for each, finest in zip(
+                new, counts_of([e.finest for e in new], codes, ones), strict=True
+            ):
+                self._true_counts[each] = each.counts(finest).astype(np.int32)
+        return np.concatenate([self._true_counts[each] for each in sets])
 
     def measure(self, marginal: Marginal, allowance: Allowance) -> Measurement:
-        about = str([axis.column for axis in marginal.axes])
-        noisy = self._curator.counts(self._counts(marginal), allowance, about)
+        noisy = self._curator.counts(self._rows.counts(marginal), allowance, _about(marginal))
         return Measurement(marginal, *noisy)
 
-    def measure_links(self, marginal: Marginal, allowance: Allowance) -> Measurement:
+    def measure_interactions(self, marginal: Marginal, allowance: Allowance) -> Measurement:
         """As `measure`, where each column's own counts are known already."""
-        about = f"links of {[axis.column for axis in marginal.axes]}"
-        counts = self._counts(marginal).reshape(marginal.shape)
-        noisy, sd = self._curator.links(counts, allowance, about)
-        return Measurement(marginal, noisy.ravel(), sd, STRESS)
+        counts = self._rows.counts(marginal).reshape(marginal.shape)
+        noisy, sd = self._curator.interactions(counts, allowance, _about(marginal))
+        return Measurement(marginal, noisy.ravel(), sd, STRATEGY_WEIGHT)
 
-    def select_marginal(
+    def choice_of_marginal(
         self,
-        marginals: Sequence[Marginal],
-        estimates: Sequence[Floats],
-        discounts: Floats,
-        weights: Floats,
-        allowance: Allowance,
-    ) -> int:
-        """The index of a marginal with a high weight × (L1 error of its estimate − discount).
+        sets: Sequence[ColumnSet],
+        estimates: Floats,
+        tolerances: Floats | float = 0,
+        discounts: Floats | float = 0,
+        weights: Floats | float = 1,
+    ) -> MarginalChoice:
+        """Choices among the sets' marginals, by weight × Σ ((|error| − tolerance)₊ − discount).
 
-        One row moves each error by at most 1, either way, and weights are clamped to [0, 1].
+        There is a weight for each marginal. The other values are for each cell, end to end. One row
+        moves each sum by at most 1, either way, and weights are clamped to [0, 1].
         """
-        sizes = [marginal.size for marginal in marginals]
-        if sizes != [len(estimate) for estimate in estimates]:
-            raise ValueError("each estimate must have one value for each cell of its marginal")
-        true = np.concatenate([self._counts(marginal) for marginal in marginals])
-        gaps = np.abs(true - tamed(np.concatenate(estimates)).reshape(len(true)))
-        errors = np.add.reduceat(gaps, block_starts(sizes))
-        scores = tamed(weights).clip(0, 1) * (errors - tamed(discounts))
-        return self._curator.choose(scores, 2.0, allowance)
+        true = self._counts(sets)
+        if estimates.shape != true.shape:
+            raise ValueError("there must be one estimate for each cell of the marginals")
+        sizes = [marginal.size for each in sets for marginal in each.marginals]
+
+        def public(values: Floats | float, size: int) -> Floats:
+            return np.broadcast_to(tamed(np.atleast_1d(values)), size)
+
+        excess = np.abs(true - tamed(estimates)) - public(tolerances, len(true))
+        excess = excess.clip(min=0) - public(discounts, len(true))
+        errors = np.add.reduceat(excess, block_starts(sizes))
+        return MarginalChoice(public(weights, len(sizes)).clip(0, 1) * errors, self._curator)
 
     def select_family(self, families: Sequence[Marginal], allowance: Allowance) -> int:
         """The index of a marginal whose last column depends much on its others."""
@@ -118,3 +139,7 @@ def dependence(counts: Floats) -> float:
     """PrivBayes's score of a table at [parents, child]. One row moves it by at most 2."""
     independent = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / max(counts.sum(), 1)
     return float(np.abs(counts - independent).sum() / 2)
+
+
+def _about(marginal: Marginal) -> str:
+    return f"{marginal.columns} in {marginal.shape}"

@@ -12,6 +12,7 @@ import numpy as np
 
 from dpgen.common.errors import quote
 from dpgen.common.types import Floats, Ints
+from dpgen.marginals.marginal import Marginal, Measurement
 from dpgen.privacy.curator import Curator
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.holdout import save_holdout
@@ -29,6 +30,11 @@ MIN_NOISY_ROWS = 10
 LONE_VALUE_CHANCE = 1e-9
 # The δ set aside pays for so many tries at each column, as a kill can lose an answer.
 THRESHOLD_TRIES = 20
+
+
+def floored(count: Measurement) -> int:
+    """The noisy count as defaults and divisors use it."""
+    return max(int(count.counts[0]), MIN_NOISY_ROWS)
 
 
 class PrivateTable:
@@ -116,10 +122,10 @@ class PrivateTable:
         if self._save_held:
             self._save_held(schema)
 
-    def count(self, allowance: Allowance) -> int:
-        """The noisy number of rows. The true one is private."""
-        noisy, _ = self._curator.counts(np.array([float(len(self._table))]), allowance)
-        return max(int(noisy[0]), MIN_NOISY_ROWS)
+    def count(self, allowance: Allowance) -> Measurement:
+        """The noisy number of rows, which can be negative. The true one is private."""
+        noisy = self._curator.counts(np.array([float(len(self._table))]), allowance)
+        return Measurement(Marginal(()), *noisy)
 
     def histogram(self, name: str, edges: Ints, allowance: Allowance) -> tuple[Floats, float]:
         """Noisy counts between edges, then of missing values if nullable; and the noise's sd."""

@@ -17,6 +17,8 @@ from dpgen.common.device import DeviceName, without_device_counts
 from dpgen.common.errors import OptionError, quote, suggest
 from dpgen.common.settings import Seed, Settings, read_entries
 from dpgen.common.types import PathLike
+from dpgen.estimation.config import EstimatorConfig
+from dpgen.estimation.histograms import BinsConfig
 from dpgen.gan.config import GanConfig
 from dpgen.marginals.workload import Workload
 from dpgen.synthesizers.options import BoostingConfig, MarginalsConfig, QueriesConfig
@@ -100,6 +102,8 @@ class Config(Settings):
     boosting: BoostingConfig = BoostingConfig()
     marginals: MarginalsConfig = MarginalsConfig()
     queries: QueriesConfig = QueriesConfig()
+    bins: BinsConfig = BinsConfig()
+    estimator: EstimatorConfig = EstimatorConfig()
     workload: Workload | None = None
     options: dict[str, Any] | None = None  # the method's fields that have no entry above
     custom: dict[str, str] | None = None  # the names of the user's own code that took part

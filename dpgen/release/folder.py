@@ -4,8 +4,10 @@ import json
 import logging
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
@@ -31,8 +33,9 @@ from dpgen.gan.checkpoints import Checkpoint, checkpoint_path
 from dpgen.gan.config import Layers, Width
 from dpgen.gan.networks import Architecture
 from dpgen.marginals.marginal import Measurement
-from dpgen.release import measurements as measurements_module
 from dpgen.release.config import Config
+from dpgen.release.fit_check import MeasuredFit, measured_fits, misfit
+from dpgen.release.measurements import Answers
 from dpgen.synthesizers.private_bins import MOST_CELLS
 from dpgen.tables.coding import Bins, Coding
 from dpgen.tables.rules import Condition
@@ -42,7 +45,7 @@ from dpgen.version import VERSION
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 MANIFEST = "run.json"
 PRIVACY = "privacy.json"
@@ -77,6 +80,7 @@ class _Manifest(Settings):
     networks: _Networks | None
     checkpoints: tuple[int, ...]
     holdout: str | None = None
+    refit_of: str | None = None  # the hash of the manifest of the run that spent the budget
     sha256: dict[str, str] = Field(default_factory=dict)
 
 
@@ -107,6 +111,7 @@ class RunWriter:
         self._provenance = schema.provenance()
         self._custom: dict[str, Any] = {}
         self._steps: list[int] = []
+        self._refit_of: str | None = None
         self._written: set[Path] = set()
         self.write_schema(schema)
 
@@ -136,8 +141,17 @@ class RunWriter:
                 arrays |= {f"bins.{at}.{part}": getattr(bins, part) for part in _BIN_ARRAYS}
         self._write_arrays(MIXTURE, arrays)
 
-    def write_measurements(self, measurements: Sequence[Measurement]) -> None:
-        self._write_arrays(MEASUREMENTS, measurements_module.to_arrays(measurements))
+    def write_answers(self, answers: Answers) -> None:
+        self._write_arrays(MEASUREMENTS, answers.to_arrays())
+
+    def inherit(self, run: "StoredRun") -> None:
+        """Take over a run's claim, and every file of it that a refit does not make anew."""
+        files = _checked_files(run.path)
+        for name in files.keys() - {CONFIG, MEASUREMENTS, MIXTURE, SYNTHETIC, REPORT}:
+            (self.path / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(files[name], self._file(name))
+        self.holdout, self._steps = run.holdout, list(run.steps)
+        self._refit_of = run.refit_of or sha256(run.path / MANIFEST)
 
     def _write_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
         # safetensors stores raw memory, and would scramble an array laid out by column.
@@ -159,13 +173,19 @@ class RunWriter:
             "networks": asdict(architecture) if architecture and self._steps else None,
             "checkpoints": self._steps,
             "holdout": self.holdout,
+            "refit_of": self._refit_of,
         }
-        if page:
-            try:
-                content = page(_stored_run(self.path, manifest))
-            except Exception as error:  # The budget is spent, so a page may not fail the run.
-                log.warning(f"{REPORT} could not be made: {error!r}")
-            else:
+        run = _stored_run(self.path, manifest)
+        try:
+            if run.misfit:
+                log.warning(run.misfit)
+            content = page and page(run)
+        except (
+            Exception
+        ) as error:  # The budget is spent, so a check or a page may not fail the run.
+            log.warning(f"{REPORT} could not be made: {error!r}")
+        else:
+            if content:
                 write_bytes(self._file(REPORT), content)
         hashes = {f.relative_to(self.path).as_posix(): sha256(f) for f in sorted(self._written)}
         write_json(self.path / MANIFEST, manifest | {"sha256": hashes})
@@ -182,6 +202,8 @@ class StoredRun:
     steps: tuple[int, ...]
     holdout: str | None
     hashes: Mapping[str, str]
+    format_version: int
+    refit_of: str | None
 
     def sound(self, name: str) -> Path:
         """A file of the run, unless it is damaged."""
@@ -192,13 +214,41 @@ class StoredRun:
             raise InputError(f"{self.path} is a laplace run: it has no rows but {SYNTHETIC}.")
         return self.mixture.sample(rows, rng, where)
 
-    def measurements(self) -> list[Measurement]:
-        """Each column's noisy counts, and then every marginal in the order of its measuring."""
-        if self.mixture is None:
-            return []
+    @cached_property
+    def answers(self) -> Answers:
+        assert self.mixture is not None
         with reading(self.path / MEASUREMENTS):
             arrays = safetensors.numpy.load_file(self.sound(MEASUREMENTS))
-            return measurements_module.from_arrays(arrays, self.mixture.coding.sizes)
+            answers = Answers.from_arrays(arrays, self.mixture.coding, self.noisy_rows)
+        lost_weight = self.format_version == 1 and self.had_marginal_rounds
+        return answers.with_strategy_weight() if lost_weight else answers
+
+    def measurements(self) -> list[Measurement]:
+        """Each column's noisy counts, and then every marginal in the order of its measuring."""
+        return [*self.answers.columns.one_way, *self.answers.marginals] if self.mixture else []
+
+    @property
+    def had_marginal_rounds(self) -> bool:
+        return any(spend["stage"] == "marginals" for spend in self.privacy["spends"])
+
+    @property
+    def can_refit(self) -> bool:
+        """Whether it stores measurements beyond each column's own counts."""
+        return bool(self.mixture and self.answers.marginals)
+
+    @cached_property
+    def fits(self) -> list[MeasuredFit]:
+        """The mixture beside each of `measurements`."""
+        if self.mixture is None:
+            return []
+        return measured_fits(self.mixture, self.answers, self.privacy["epsilon"] is not None)
+
+    @property
+    def misfit(self) -> str | None:
+        """In words, how the rows miss the measurements by more than their noise explains."""
+        said = misfit(self.fits, list(self.schema.columns))
+        remedy = " `dpgen refit` fits them again, and spends nothing." if self.can_refit else ""
+        return said and f"{said} Privacy is not affected.{remedy}"
 
     def checkpoint(self, step: int, *own: Any) -> Checkpoint:
         if step not in self.steps or self.architecture is None:
@@ -239,7 +289,7 @@ def _stored_run(path: Path, manifest: Mapping[str, Any]) -> StoredRun:
     if networks and not (mixture and networks.sizes == mixture.coding.sizes):
         raise InputError(f"{path / MANIFEST} is damaged: its networks do not fit the schema.")
     parts = stored.noisy_rows, schema, mixture, networks, stored.checkpoints, stored.holdout, hashes
-    return StoredRun(path, privacy, *parts)
+    return StoredRun(path, privacy, *parts, stored.format_version, stored.refit_of)
 
 
 def _read_mixture(path: Path, schema: Schema) -> Mixture:
@@ -254,10 +304,14 @@ def _read_mixture(path: Path, schema: Schema) -> Mixture:
 
 
 def copy_run(run: Path, out: Path) -> None:
+    with whole_or_nothing(out) as scratch:
+        for name, path in {**_checked_files(run), MANIFEST: run / MANIFEST}.items():
+            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, scratch / name)
+
+
+def _checked_files(run: Path) -> dict[str, Path]:
     """Only what the run itself wrote: a file put there later, or changed, may be private."""
-    check_unused(out)
-    if enclosing := enclosing_run(out):
-        raise OptionError("out", f"{out} lies inside the run {enclosing}.")
     with reading(run / MANIFEST):
         hashes = dict(read_manifest(run)["sha256"])
     present = {path.relative_to(run).as_posix(): path for path in run.rglob("*") if path.is_file()}
@@ -265,10 +319,16 @@ def copy_run(run: Path, out: Path) -> None:
         if name not in present:
             raise InputError(f"{run} has lost {quote(name)}.")
         check_sha256(present[name], recorded)
+    return {name: present[name] for name in hashes}
+
+
+@contextmanager
+def whole_or_nothing(out: Path) -> Iterator[Path]:
+    """A scratch folder that becomes the new run `out` once it is filled."""
+    check_unused(out)
+    if enclosing := enclosing_run(out):
+        raise OptionError("out", f"{out} lies inside the run {enclosing}.")
     make_folder(out.parent)
     with tempfile.TemporaryDirectory(".partial", ".", out.parent) as scratch:
-        whole = Path(scratch, "run")
-        for name in [*hashes, MANIFEST]:
-            (whole / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(present[name], whole / name)
-        whole.replace(out)
+        yield Path(scratch, "run")
+        Path(scratch, "run").replace(out)

@@ -1,32 +1,77 @@
-"""A run's noisy marginals, as the arrays of a file."""
+"""A run's noisy answers as they were drawn, and their layout as the arrays of a file."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from dpgen.marginals.marginal import Axis, Marginal, Measurement
+from dpgen.estimation.columns import Columns
+from dpgen.marginals.marginal import Axis, Histogram, Marginal, Measurement
+from dpgen.marginals.strategy import STRATEGY_WEIGHT
+from dpgen.tables.coding import Coding
 
 
-def to_arrays(measurements: Sequence[Measurement]) -> dict[str, Any]:
-    arrays = {
-        "sd": np.array([measured.sd for measured in measurements]),
-        "parity": np.array([measured.marginal.parity for measured in measurements]),
-    }
-    for at, measured in enumerate(measurements):
-        axes = measured.marginal.axes
-        arrays[f"{at}.counts"] = measured.counts
-        arrays[f"{at}.columns"] = np.array([axis.column for axis in axes])
-        arrays[f"{at}.groups"] = np.concatenate([axis.groups for axis in axes])
-    return arrays
+@dataclass(frozen=True)
+class Answers:
+    """Format 1 kept no count and no histograms, but smoothed counts of each number's bins."""
+
+    count: Measurement | None
+    columns: Columns
+    marginals: Sequence[Measurement]  # the method's own, in the order of their measuring
+
+    def to_arrays(self) -> dict[str, Any]:
+        measurements = [*self.columns.counted, *self.marginals]
+        arrays = {
+            "sd": np.array([measured.sd for measured in measurements]),
+            "strategy_weight": np.array([m.strategy_weight for m in measurements], dtype=float),
+            "parity": np.array([measured.marginal.parity for measured in measurements], dtype=bool),
+            "histograms.sd": np.array([h.sd for h in self.columns.histograms]),
+            "histograms.column": np.array([h.column for h in self.columns.histograms], dtype=int),
+        }
+        if self.count:
+            arrays |= {"count": self.count.counts, "count.sd": np.array([self.count.sd])}
+        for at, measured in enumerate(measurements):
+            groups = [axis.groups for axis in measured.marginal.axes]
+            arrays[f"{at}.counts"] = measured.counts
+            arrays[f"{at}.columns"] = np.array(measured.marginal.columns, dtype=int)
+            arrays[f"{at}.groups"] = np.concatenate([np.zeros(0, dtype=int), *groups])
+        for at, histogram in enumerate(self.columns.histograms):
+            arrays[f"histograms.{at}.edges"] = histogram.edges
+            arrays[f"histograms.{at}.counts"] = histogram.counts
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any], coding: Coding, noisy_rows: int) -> Self:
+        count = None
+        if "count" in arrays:
+            count = Measurement(Marginal(()), arrays["count"], arrays["count.sd"].item())
+        histograms = [
+            Histogram(
+                int(column),
+                arrays[f"histograms.{at}.edges"],
+                arrays[f"histograms.{at}.counts"],
+                float(arrays["histograms.sd"][at]),
+            )
+            for at, column in enumerate(arrays.get("histograms.column", ()))
+        ]
+        measurements = [_measurement(arrays, at, coding.sizes) for at in range(len(arrays["sd"]))]
+        own = len(coding.sizes) - len({histogram.column for histogram in histograms})
+        columns = Columns.of(coding, noisy_rows, histograms, measurements[:own])
+        return cls(count, columns, measurements[own:])
+
+    def with_strategy_weight(self) -> Self:
+        """Format 1 left the weight out. It was the same in all marginal rounds, and 1 elsewhere."""
+        weighted = [replace(m, strategy_weight=STRATEGY_WEIGHT) for m in self.marginals]
+        return replace(self, marginals=weighted)
 
 
-def from_arrays(arrays: Mapping[str, Any], sizes: Sequence[int]) -> list[Measurement]:
-    measurements = []
-    for at, (sd, parity) in enumerate(zip(arrays["sd"], arrays["parity"], strict=True)):
-        columns = arrays[f"{at}.columns"].tolist()
-        groups = np.split(arrays[f"{at}.groups"], np.cumsum([sizes[c] for c in columns])[:-1])
-        marginal = Marginal(tuple(map(Axis, columns, groups)), bool(parity))
-        counts = arrays[f"{at}.counts"].reshape(marginal.size)
-        measurements.append(Measurement(marginal, counts, float(sd)))
-    return measurements
+def _measurement(arrays: Mapping[str, Any], at: int, sizes: Sequence[int]) -> Measurement:
+    columns = arrays[f"{at}.columns"].tolist()
+    groups = np.split(
+        arrays[f"{at}.groups"], np.cumsum([sizes[c] for c in columns], dtype=int)[:-1]
+    )
+    marginal = Marginal(tuple(map(Axis, columns, groups)), bool(arrays["parity"][at]))
+    weight = float(arrays["strategy_weight"][at]) if "strategy_weight" in arrays else 1.0
+    counts = arrays[f"{at}.counts"].reshape(marginal.size)
+    return Measurement(marginal, counts, float(arrays["sd"][at]), weight)

@@ -28,10 +28,17 @@ class State:
 
     def check_same(self, inputs: Mapping[str, Any]) -> None:
         for name, value in json.loads(json.dumps(inputs)).items():
-            if value != self.inputs.get(name):
+            if name in self.inputs and not _agrees(value, self.inputs[name]):
                 raise OptionError(
                     "resume", f"{name} is not as it was when the run began. Repeat that command."
                 )
+
+
+def _agrees(value: Any, recorded: Any) -> bool:
+    """Settings that are newer than the run were not recorded, and cannot disagree."""
+    if isinstance(value, dict) and isinstance(recorded, dict):
+        return all(key in value and _agrees(value[key], recorded[key]) for key in recorded)
+    return value == recorded
 
 
 class Recovery:

@@ -11,10 +11,11 @@ from dpgen.gan.networks import Architecture
 from dpgen.marginals.signal import signal
 from dpgen.privacy.isolation import full_precision
 from dpgen.privacy.ledger import Ledger
-from dpgen.privacy.table import PrivateTable
+from dpgen.privacy.table import PrivateTable, floored
 from dpgen.release.config import MAX_ROWS, Config
 from dpgen.release.domains import STAGE, estimated_schema
 from dpgen.release.folder import RunWriter
+from dpgen.release.measurements import Answers
 from dpgen.synthesizers.columns import measure_columns
 from dpgen.synthesizers.interface import Budget, PrivateData, RunBudget
 from dpgen.synthesizers.method import FIT, Fitted
@@ -34,7 +35,8 @@ def spend(
     """Write the release, and return its noisy count and its networks' sizes."""
     method, rng = config.synthesizer(), np.random.default_rng(config.seed)
     allowance, report = budget.stage("count")
-    noisy_rows = table.count(allowance)
+    count = table.count(allowance)
+    noisy_rows = floored(count)
     report(1, 1, noisy_rows=noisy_rows)
     warn_of_weak_settings(noisy_rows, len(table.schema.columns), budget.ledger)
     if config.adapt_budget:
@@ -46,7 +48,8 @@ def spend(
         table.declare(schema)
         public = public and under(schema, public, "public")
 
-    columns, codes = measure_columns(table, noisy_rows, *budget.stage("columns"))
+    binning = method.most_bins, config.bins
+    columns, codes = measure_columns(table, noisy_rows, *budget.stage("columns"), *binning)
     public_codes = None if public is None else columns.coding.encode(public)
     device = torch.device(config.device)
     data = PrivateData(columns, codes, rng, device, public_codes, folder.write_checkpoint)
@@ -56,7 +59,7 @@ def spend(
     weights = np.full(size, 1 / size) if fitted.weights is None else fitted.weights
     mixture = Mixture(columns.coding, fitted.codes, weights)
     folder.write_mixture(mixture)
-    folder.write_measurements([*columns.one_way, *fitted.measured])
+    folder.write_answers(Answers(count, columns, fitted.measured))
     for name, published in fitted.tables.items():
         folder.write_table(name, published)
     folder.write_synthetic(mixture.sample(config.rows or min(noisy_rows, MAX_ROWS), rng))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import product
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -10,24 +10,25 @@ import numpy as np
 from dpgen.marginals.marginal import Axis
 from dpgen.privacy.laplace import noise_scale
 from dpgen.release.config import MAX_ROWS, load_config
+from dpgen.release.fit_check import SDS_95, MeasuredFit
 from dpgen.release.folder import CONFIG, StoredRun
 from dpgen.report.budget import best_guess, spending
-from dpgen.report.measured_fit import MOST_DOUBT, SDS_95, Fit, measured_fits, pair_doubts
 from dpgen.report.pages import MOST_CHARTS, MOST_LINES, MOST_MAPPED_COLUMNS, Chart, chart, render
 from dpgen.tables.coding import Coding
-from dpgen.tables.schema import Category
+from dpgen.tables.schema import Category, Schema
 from dpgen.version import VERSION
 
 MOST_MARGINAL_CHARTS = 6
 MOST_LISTED_MARGINALS = 150
 MOST_NAMED = 20
+MOST_DOUBT = 0.05  # on a pair that counts as well measured, as a proportion of the rows
 WEAK_EPSILON = 5  # from here the bound on a guess rounds up to certainty
 
 
 def run_page(run: StoredRun) -> bytes:
     config, privacy = load_config(run.path / CONFIG, {}), run.privacy
     names, epsilon = list(run.schema.columns), privacy["epsilon"]
-    fits = measured_fits(run)
+    fits = run.fits
     one_way, marginals = fits[: len(names)], [f for f in fits[len(names) :] if len(f.columns) > 1]
     small = [fit for fit in marginals if fit.marginal.size <= MOST_LINES]
     drawn = [fit for fit in small if not fit.marginal.parity][:MOST_MARGINAL_CHARTS]
@@ -36,6 +37,8 @@ def run_page(run: StoredRun) -> bytes:
         "run.html",
         version=VERSION,
         privacy=privacy,
+        misfit=run.misfit,
+        refitted=run.refit_of is not None,
         config=config,
         schema=run.schema,
         names=names,
@@ -91,7 +94,7 @@ def _links(
     }
 
 
-def _charts(run: StoredRun, fits: Sequence[Fit]) -> list[Chart]:
+def _charts(run: StoredRun, fits: Sequence[MeasuredFit]) -> list[Chart]:
     if run.mixture is None:
         return []
     coding, charts = run.mixture.coding, []
@@ -119,3 +122,26 @@ def _group_labels(axis: Axis, coding: Coding, labels: list[str]) -> list[str]:
         else:
             named.append(" or ".join(members))
     return named
+
+
+def pair_doubts(fits: Sequence[MeasuredFit], schema: Schema) -> dict[tuple[int, int], float]:
+    """For each measured pair, both ways round: the noise or the gap on it, whichever is larger.
+
+    A pair takes its best measurement. A parity is two counts, which do not give a pair's table.
+    A pair is no surer than a category's own counts: merged bins keep a trend, but merging a
+    thousand codes into five groups says little of any of them.
+    """
+    one_way = zip(fits, schema.columns.values(), strict=False)
+    own = [fit.noise if isinstance(column, Category) else 0 for fit, column in one_way]
+    doubts: dict[tuple[int, int], float] = {}
+    for fit in fits[len(own) :]:
+        if fit.marginal.parity:
+            continue
+        shape = fit.marginal.shape
+        errors = (fit.synthetic - fit.measured).reshape(shape)
+        for one, other in combinations(np.flatnonzero(np.array(shape) > 1), 2):
+            on_pair = errors.sum(axis=tuple(set(range(len(shape))) - {one, other}))
+            a, b = fit.columns[one], fit.columns[other]
+            doubt = max(fit.noise_on(on_pair.size), np.abs(on_pair).sum() / 2, own[a], own[b])
+            doubts[a, b] = doubts[b, a] = min(doubt, doubts.get((a, b), math.inf))
+    return doubts

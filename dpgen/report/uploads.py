@@ -20,8 +20,8 @@ from dpgen.inference.trajectory import Findings
 from dpgen.release.config import Config, TrackingConfig
 from dpgen.release.folder import MANIFEST, read_manifest, read_run
 from dpgen.report.budget import spending
-from dpgen.report.measured_fit import MOST_DOUBT, measured_fits, pair_doubts
 from dpgen.report.plots import named
+from dpgen.report.run_page import MOST_DOUBT, pair_doubts
 from dpgen.report.tracking import Sender, Upload, send
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ def _summary(folder: Path) -> dict[str, float]:
     """Figures of the run's own page."""
     run = read_run(folder)
     summary = {f"budget/{stage.name}": stage.share for stage in spending(run.privacy)}
-    if fits := measured_fits(run):
+    if fits := run.fits:
         doubts = pair_doubts(fits, run.schema).values()
         summary |= {
             "fit/gap": fmean(fit.gap for fit in fits),

@@ -1,9 +1,6 @@
 """Two baselines: independent columns, and noise on every row."""
 
-import numpy as np
-
 from dpgen.estimation.pool import Pool
-from dpgen.synthesizers.columns import Columns
 from dpgen.synthesizers.interface import Budget, PrivateData, WeightedRows
 from dpgen.synthesizers.method import Method
 from dpgen.synthesizers.options import BoostingConfig
@@ -19,13 +16,10 @@ class Independent(Method):
     boosting: BoostingConfig = BoostingConfig()
 
     def fit(self, data: PrivateData, budget: Budget) -> WeightedRows:
-        pool = independent_pool(data._columns, self.boosting, data.rng)
+        pool = Pool.independent(
+            data.proportions, self.boosting.pool_size(data.noisy_rows), data.rng
+        )
         return WeightedRows(pool.codes, pool.weights)
-
-
-def independent_pool(columns: Columns, config: BoostingConfig, rng: np.random.Generator) -> Pool:
-    blocks = [proportions[None] for proportions in columns.shares]
-    return Pool.of_mixture(blocks, config.pool_size(columns.noisy_rows), rng)
 
 
 class Laplace(Method):

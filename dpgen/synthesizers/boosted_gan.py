@@ -5,19 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from dpgen.common.errors import OptionError
+from dpgen.estimation.config import EstimatorConfig
+from dpgen.estimation.estimator import Estimator
 from dpgen.estimation.pool import Pool
 from dpgen.gan.networks import Prior
 from dpgen.marginals.signal import signal
 from dpgen.privacy.ledger import Allowance
-from dpgen.synthesizers.baselines import independent_pool
 from dpgen.synthesizers.gans import GanMethod
 from dpgen.synthesizers.interface import Budget, PrivateData
-from dpgen.synthesizers.marginal_rounds import (
-    WORKING_ROWS,
-    default_rounds,
-    marginal_rounds,
-    refitted,
-)
+from dpgen.synthesizers.marginal_rounds import MarginalRounds
 from dpgen.synthesizers.method import Fitted
 from dpgen.synthesizers.options import MarginalsConfig
 from dpgen.tables.schema import Schema
@@ -43,33 +39,41 @@ class BoostedGan(GanMethod):
     adapts_budget = True
 
     marginals: MarginalsConfig = MarginalsConfig()
+    estimator: EstimatorConfig = EstimatorConfig()
 
     def fit(self, data: PrivateData, budget: Budget) -> Fitted:
-        pool = self._starting_pool(data, budget)
-        allowance, report = budget._stage("marginals")
-        pool, potentials, measured = marginal_rounds(
-            pool,
-            self.boosting.pool_size(data.noisy_rows),
-            data._columns,
-            data._codes,
-            allowance,
-            self.marginals.rounds or default_rounds(data._columns, allowance),
-            [tuple(axis.column for axis in wanted.axes) for wanted in self.workload_on(data)],
-            data.rng,
-            report,
+        config, size = self.estimator, self.boosting.pool_size(data.noisy_rows)
+        workload = [marginal.columns for marginal in self.workload_on(data)]
+        allowance = budget._run.allowance("marginals")
+        rounds = MarginalRounds(
+            data._columns, data._codes, allowance, self.marginals, workload, data.rng
         )
+        particles = config.particles(data.noisy_rows, rounds.sd, size)
+        start = self._starting_pool(data, budget, particles)
+
+        _, report = budget._stage("marginals")
+        estimator = Estimator(start, data._columns, config, data.rng, data._device, rounds.rounds)
+        measured = rounds.run(estimator, config.batches, report)
+        estimator.settle(size)
+        report(rounds.rounds, rounds.rounds)
         if budget._has("rejection"):
+            estimator.weights = self.reject_afresh(data, budget, estimator.pool).weights
             # Refitting leaves the new discriminator only what the marginals did not measure.
-            pool = refitted(self.reject_afresh(data, budget, pool), potentials)
+            estimator.finish()
+        pool = estimator.pool
         return Fitted(pool.codes, pool.weights, measured=measured, networks=self.architecture(data))
 
-    def _starting_pool(self, data: PrivateData, budget: Budget) -> Pool:
+    def _starting_pool(self, data: PrivateData, budget: Budget, size: int) -> Pool:
         if not budget._has("gan"):
-            return independent_pool(data._columns, self.boosting, data.rng)
+            return Pool.independent(data.proportions, size, data.rng)
         checkpoints = self.train_gan(data, budget)
         if not budget._has("boosting"):
-            return self.draw_pool(data, checkpoints, WORKING_ROWS)
-        return self.boost(data, budget, checkpoints, WORKING_ROWS)[0]
+            return self.draw_pool(data, checkpoints, size)
+        return self.boost(data, budget, checkpoints, size)[0]
+
+    @property
+    def most_bins(self) -> int:
+        return self.marginals.most_bins
 
     def prior(self, data: PrivateData, allowance: Allowance) -> Prior:
         prior = super().prior(data, allowance)

@@ -17,19 +17,19 @@ from scipy.special import softmax
 from dpgen.common.errors import OptionError
 from dpgen.common.progress import Report
 from dpgen.common.types import Floats
+from dpgen.estimation.config import EstimatorConfig
+from dpgen.estimation.estimator import fitted_pool
+from dpgen.estimation.pool import Pool
 from dpgen.marginals.marginal import Marginal, Measurement
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.ledger import Allowance
-from dpgen.synthesizers.baselines import independent_pool
 from dpgen.synthesizers.interface import Budget, PrivateData
-from dpgen.synthesizers.marginal_rounds import fitted_pool
 from dpgen.synthesizers.method import QUERY_FRACTIONS, Fitted, Method
 from dpgen.synthesizers.options import BoostingConfig
 from dpgen.tables.coding import Coding
 from dpgen.tables.schema import Schema
 
 NEGLIGIBLE = 1e-3  # of the largest fraction
-MOST_NOISE = 0.3  # over all cells of a marginal, as a proportion of the rows
 
 
 class Hdmm(Method):
@@ -39,14 +39,15 @@ class Hdmm(Method):
     effort = 1.5
 
     boosting: BoostingConfig = BoostingConfig()
+    estimator: EstimatorConfig = EstimatorConfig()
 
     def fit(self, data: PrivateData, budget: Budget) -> Fitted:
         columns, workload = data._columns, self.workload_on(data)
         measured = measure_strategy(workload, data._codes, *budget._stage("queries"))
         answers = _answers_table(least_squares(workload, measured), columns.coding)
-        clear = [*clear_answers(measured, data.noisy_rows), *columns.one_way]
-        start = independent_pool(columns, self.boosting, data.rng)
-        pool = fitted_pool(start, clear, data.noisy_rows, data.rng)
+        size = self.boosting.pool_size(data.noisy_rows)
+        start = Pool.independent(data.proportions, size, data.rng)
+        pool = fitted_pool(start, columns, measured, self.estimator, data.rng, data._device)
         return Fitted(pool.codes, pool.weights, measured=measured, tables={"answers.csv": answers})
 
     def check(self, schema: Schema) -> None:
@@ -128,13 +129,6 @@ def least_squares(
             variance += spread**2 / precisions[b] * math.prod(1 - 1 / n for n in b.shape)
         answers.append(Measurement(a, counts.ravel(), math.sqrt(variance)))
     return answers
-
-
-def clear_answers(measured: Sequence[Measurement], noisy_rows: int) -> list[Measurement]:
-    """To fit rows to: the answers on all subsets of columns, but for those that noise drowns."""
-    subsets = dict.fromkeys(b for one in measured for b in _subsets(one.marginal) if b.axes)
-    answers = least_squares(list(subsets), measured)
-    return [a for a in answers if a.sd * a.marginal.size < MOST_NOISE * noisy_rows]
 
 
 def _others(a: Marginal, b: Marginal) -> tuple[int, ...]:

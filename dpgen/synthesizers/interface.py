@@ -15,11 +15,12 @@ from numpy.typing import ArrayLike
 from dpgen.common.errors import InputError, quote, suggest
 from dpgen.common.progress import Progress, Report, Watcher
 from dpgen.common.types import Floats, Ints
+from dpgen.estimation.columns import Columns
 from dpgen.gan.checkpoints import Checkpoint
+from dpgen.marginals.candidates import ColumnSet
 from dpgen.marginals.marginal import Marginal, Measurement
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.ledger import Allowance, Ledger
-from dpgen.synthesizers.columns import Columns
 
 MOST_CELLS = 10_000_000  # of one marginal
 
@@ -120,7 +121,7 @@ class PrivateData:
         self.names = tuple(columns.coding.schema.columns)
         self.sizes = tuple(columns.coding.sizes)
         self.noisy_rows = columns.noisy_rows
-        self.proportions: tuple[Floats, ...] = tuple(each.copy() for each in columns.shares)
+        self.proportions: tuple[Floats, ...] = tuple(each.copy() for each in columns.proportions)
         self.rng = rng
         self._columns, self._codes, self._public = columns, codes, public
         self._device, self._save = device, save
@@ -150,8 +151,9 @@ class PrivateData:
         expected = [np.asarray(estimate, dtype=float) for estimate in estimates]
         if not marginals or [m.shape for m in marginals] != [e.shape for e in expected]:
             raise InputError("select needs candidates, each with an estimate of its own shape.")
-        flat, ones = [estimate.ravel() for estimate in expected], np.ones(len(marginals))
-        return self._codes.select_marginal(marginals, flat, 0 * ones, ones, budget._allowance)
+        sets = [ColumnSet((marginal,)) for marginal in marginals]
+        choice = self._codes.choice_of_marginal(sets, np.concatenate(expected, axis=None))
+        return choice.choose(budget._allowance)
 
     def _marginal(self, columns: ColumnList) -> Marginal:
         positions = [] if isinstance(columns, str) else list(map(self._position, columns))

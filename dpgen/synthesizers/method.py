@@ -63,6 +63,10 @@ class Method(Settings, Synthesizer):
     def uses_dp_sgd(self) -> bool:
         return False
 
+    @property
+    def most_bins(self) -> int:
+        return MOST_BINS
+
     def settled(self, schema: Schema, seed: int) -> Self:
         """With what was left to chance or to the schema spelt out."""
         workload = self.workload or (Workload() if self.needs_workload else None)

@@ -11,14 +11,11 @@ import numpy as np
 import pandas as pd
 
 from dpgen.common.errors import OptionError
-from dpgen.common.progress import Report
 from dpgen.common.types import Floats, Ints
-from dpgen.estimation.reweighting import Potential, refit
-from dpgen.marginals.marginal import CodedRows, Marginal, Measurement
+from dpgen.estimation.config import EstimatorConfig
+from dpgen.estimation.estimator import Reweighting
+from dpgen.marginals.candidates import ColumnSet
 from dpgen.marginals.signal import signal
-from dpgen.privacy.handle import PrivateCodes
-from dpgen.privacy.ledger import Allowance
-from dpgen.synthesizers.columns import Columns
 from dpgen.synthesizers.interface import Budget, PrivateData
 from dpgen.synthesizers.method import QUERY_FRACTIONS, Fitted, Method, most_codes
 from dpgen.synthesizers.options import QueriesConfig
@@ -29,7 +26,6 @@ MOST_DOMAIN_CELLS = 2_000_000
 SELECTION_FRACTION = 0.2
 SIGNAL_PER_ROUND = 150  # rows for each sd of noise, were the whole budget spent on one count
 ROUNDS = (3, 60)
-REPLAYS, LAST_REPLAYS = 2, 20
 
 
 class Mwem(Method):
@@ -37,6 +33,7 @@ class Mwem(Method):
     needs_workload = True
 
     queries: QueriesConfig = QueriesConfig()
+    estimator: EstimatorConfig = EstimatorConfig()
 
     def fit(self, data: PrivateData, budget: Budget) -> Fitted:
         domain = whole_domain(data.sizes)
@@ -45,10 +42,28 @@ class Mwem(Method):
     def _reweighted(
         self, data: PrivateData, budget: Budget, support: Ints, start: Floats | Ints
     ) -> Fitted:
+        """Weights on the support's rows. Each round measures a bad marginal, and refits to all."""
         allowance, report = budget._stage("queries")
-        given = self.workload_on(data), data._columns, data._codes, allowance, self.queries.rounds
-        weights, measured = mwem(support, start / start.sum(), *given, report)
-        return Fitted(support, weights, measured=measured)
+        workload, n, private = self.workload_on(data), data.noisy_rows, data._codes
+        affordable = int(np.clip(signal(n, allowance.rho) / SIGNAL_PER_ROUND, *ROUNDS))
+        rounds = self.queries.rounds or affordable
+        selecting = allowance.part(SELECTION_FRACTION / rounds)
+        measuring = allowance.part((1 - SELECTION_FRACTION) / rounds)
+        discount = 1 / (2 * math.sqrt(math.pi * measuring.rho))  # half a cell's expected noise
+
+        model = Reweighting(
+            support, start.astype(float), data._columns, self.estimator, data._device
+        )
+        model.finish()
+        sets, measured = [ColumnSet((marginal,)) for marginal in workload], []
+        for done in range(1, rounds + 1):
+            estimates = n * np.concatenate(model.proportions(workload))
+            choice = private.choice_of_marginal(sets, estimates, discounts=discount)
+            measured.append(private.measure(workload[choice.choose(selecting)], measuring))
+            model.add(measured[-1:])
+            report(done, rounds)
+        model.finish()
+        return Fitted(support, model.weights, measured=measured)
 
     def check(self, schema: Schema) -> None:
         if (cells := math.prod(most_codes(schema))) > MOST_DOMAIN_CELLS:
@@ -85,32 +100,3 @@ def whole_domain(sizes: Sequence[int]) -> Ints:
     for at, size in enumerate(sizes):
         rest, codes[:, at] = np.divmod(rest, size)
     return codes
-
-
-def mwem(
-    support: Ints,
-    weights: Floats,
-    workload: Sequence[Marginal],
-    columns: Columns,
-    private: PrivateCodes,
-    allowance: Allowance,
-    rounds: int | None,
-    report: Report,
-) -> tuple[Floats, list[Measurement]]:
-    """Weights on the support's rows. Each round measures a bad marginal, and replays them all."""
-    rows, n = CodedRows(support), columns.noisy_rows
-    rounds = rounds or int(np.clip(signal(n, allowance.rho) / SIGNAL_PER_ROUND, *ROUNDS))
-    selecting = allowance.part(SELECTION_FRACTION / rounds)
-    measuring = allowance.part((1 - SELECTION_FRACTION) / rounds)
-    noise = np.array([marginal.size for marginal in workload]) / math.sqrt(math.pi * measuring.rho)
-
-    potentials = [Potential.of(m, rows.counts(m.marginal, weights), n) for m in columns.one_way]
-    measured = []
-    for done in range(1, rounds + 1):
-        weights = refit(rows, weights, potentials, REPLAYS)
-        estimates = [rows.counts(marginal, weights) * n for marginal in workload]
-        worst = private.select_marginal(workload, estimates, noise / 2, noise**0, selecting)
-        measured.append(private.measure(workload[worst], measuring))
-        potentials.append(Potential.of(measured[-1], estimates[worst] / n, n))
-        report(done, rounds)
-    return refit(rows, weights, potentials, LAST_REPLAYS), measured

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dpgen.common.types import Floats, Ints
-from dpgen.estimation.reweighting import nearest_shares
+from dpgen.estimation.shrinkage import nearest_proportions
 from dpgen.marginals.marginal import Axis, CodedRows, Marginal
 from dpgen.marginals.signal import signal
 from dpgen.marginals.workload import some_sets
@@ -44,7 +44,9 @@ class PrivBayes(Method):
             family = families[private.select_family(families, choosing)]
             *parents, child = family.axes
             measured.append(private.measure(family, measuring))
-            table = nearest_shares(measured[-1].counts / data.noisy_rows).reshape(-1, child.size)
+            table = nearest_proportions(measured[-1].counts / data.noisy_rows).reshape(
+                -1, child.size
+            )
             # The child's own proportions stand in where noise has emptied a setting of the parents.
             table = table + 1e-9 * data.proportions[child.column]
             drawn.set_column(child.column, _draw(table, drawn.cells(Marginal(tuple(parents))), rng))

@@ -1,0 +1,100 @@
+"""Making noisy marginals agree wherever they overlap, by inverse-variance weighting.
+
+Sets of columns are taken from the smallest up, as in PriView (Qardaji, Yang and Li 2014), so that
+a later correction leaves the earlier ones in place.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations, pairwise
+
+import numpy as np
+
+from dpgen.common.types import Floats
+from dpgen.marginals.marginal import Marginal, Measurement
+
+
+@dataclass
+class Estimate:
+    """A marginal's counts, and the variance of each, once the other measurements are used."""
+
+    counts: Floats
+    variance: Floats
+
+
+@dataclass(frozen=True)
+class _Margin:
+    """A measurement summed over some of its axes."""
+
+    measured: Measurement
+    estimate: Estimate
+    ways: tuple[int, ...]  # the axes that are kept, in the order of their columns
+
+    @cached_property
+    def marginal(self) -> Marginal:
+        return Marginal(tuple(self.measured.marginal.axes[way] for way in self.ways))
+
+    def _front(self, values: Floats) -> Floats:
+        table = values.reshape(self.measured.marginal.shape)
+        return np.moveaxis(table, self.ways, range(len(self.ways)))
+
+    def observed(self) -> tuple[Floats, Floats]:
+        size = self.marginal.size
+        counts = self._front(self.estimate.counts).reshape(size, -1)
+        sd = self.measured.interaction_sd if len(self.ways) > 1 else self.measured.main_effect_sd
+        return counts.sum(axis=1), np.full(size, counts.shape[1] * sd**2)
+
+    def move(self, shifts: Floats, variance_removed: Floats) -> None:
+        """Spread a change in each sum evenly over its cells."""
+        counts, variance = self._front(self.estimate.counts), self._front(self.estimate.variance)
+        shape = self.marginal.shape + (1,) * (counts.ndim - len(self.ways))
+        summed = counts.size / len(shifts)
+        counts += shifts.reshape(shape) / summed
+        variance *= 1 - variance_removed.reshape(shape) / summed
+
+
+def consistent(measurements: Sequence[Measurement]) -> list[Estimate]:
+    estimates = [
+        Estimate(m.counts.astype(float), np.full(len(m.counts), m.interaction_sd**2))
+        for m in measurements
+    ]
+    margins: dict[tuple[int, ...], list[_Margin]] = defaultdict(list)
+    for measured, estimate in zip(measurements, estimates, strict=True):
+        columns = measured.marginal.columns
+        ways = sorted(range(len(columns)), key=columns.__getitem__)
+        for order in range(1 if measured.marginal.parity else len(ways) + 1):
+            for kept in combinations(ways, order):
+                key = tuple(columns[way] for way in kept)
+                margins[key].append(_Margin(measured, estimate, kept))
+    for key in sorted(margins, key=len):
+        if len(margins[key]) > 1:
+            _merge(margins[key])
+    return estimates
+
+
+def _merge(margins: Sequence[_Margin]) -> None:
+    """Least squares on a tree (Hay et al. 2010): each margin merges cells of the one before."""
+    margins = sorted(margins, key=lambda margin: -margin.marginal.size)
+    observed = [margin.observed() for margin in margins]
+    parents = [fine.marginal.cells_within(coarse.marginal) for fine, coarse in pairwise(margins)]
+
+    # Upwards, each margin's estimate from itself and the finer ones.
+    estimates, sums = [observed[0]], []
+    for cells, (noisy, noise) in zip(parents, observed[1:], strict=True):
+        counts, variance = (np.bincount(cells, values) for values in estimates[-1])
+        sums.append((counts, variance))
+        gain = variance / (variance + noise)
+        estimates.append((counts + gain * (noisy - counts), gain * noise))
+    # Downwards, from the coarser ones too.
+    for at in reversed(range(len(parents))):
+        cells, (counts, variance) = parents[at], estimates[at]
+        shift, narrowing = (new - old for new, old in zip(estimates[at + 1], sums[at], strict=True))
+        gain = variance / sums[at][1][cells]
+        estimates[at] = counts + gain * shift[cells], variance + gain**2 * narrowing[cells]
+
+    for margin, (counts, variance), (noisy, noise) in zip(
+        margins, estimates, observed, strict=True
+    ):
+        margin.move(counts - noisy, 1 - variance / noise)

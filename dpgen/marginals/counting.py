@@ -1,0 +1,118 @@
+"""Counting many marginals at once in PyTorch, on all CPU cores or on a GPU."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+
+from dpgen.common.types import Floats, Ints
+from dpgen.marginals.marginal import Axis, Marginal
+
+CPU = torch.device("cpu")
+# Work goes in chunks of so many values: what a CPU's cache holds, and what keeps a GPU busy.
+CHUNK_VALUES = {"cpu": 2**19, "cuda": 2**26}
+
+
+def chunks(rows: int, width: int, device: torch.device) -> Iterator[slice]:
+    step = max(1024, CHUNK_VALUES.get(device.type, 2**19) // width)
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def by_column(codes: Ints, device: torch.device) -> torch.Tensor:
+    """Rows of codes as a tensor at [column, row]."""
+    return torch.tensor(np.ascontiguousarray(codes.T), device=device)
+
+
+class Grouped:
+    """Each row's group on some axes, at [axis, row]. Line 0 is all zeros, and pads short sets."""
+
+    def __init__(self, axes: Sequence[Axis], codes: torch.Tensor) -> None:
+        self.lines = {axis: at for at, axis in enumerate(dict.fromkeys(axes), start=1)}
+        self.values = codes.new_zeros(len(self.lines) + 1, codes.shape[1], dtype=torch.int16)
+        self._lookups: dict[int, list[tuple[int, torch.Tensor]]] = {}
+        for axis, line in self.lines.items():
+            lookup = torch.tensor(axis.groups, dtype=torch.int16, device=codes.device)
+            self._lookups.setdefault(axis.column, []).append((line, lookup))
+        for column in self._lookups:
+            self.update(column, codes[column])
+
+    def update(self, column: int, codes: torch.Tensor) -> None:
+        codes = codes.int()
+        for line, lookup in self._lookups.get(column, ()):
+            torch.index_select(lookup, 0, codes, out=self.values[line])
+
+
+class CellFinder:
+    """Finds each row's cell in every one of some marginals."""
+
+    def __init__(self, marginals: Sequence[Marginal], grouped: Grouped) -> None:
+        ways = max(1, *(len(marginal.axes) for marginal in marginals))
+        lines, strides = np.zeros((2, ways, len(marginals)), dtype=np.int64)
+        for at, marginal in enumerate(marginals):
+            stride = 1
+            for way, axis in enumerate(reversed(marginal.axes)):
+                lines[way, at], strides[way, at] = grouped.lines[axis], stride
+                stride *= 1 if marginal.parity else axis.size
+        self.width = max(marginal.size for marginal in marginals)
+        # Narrow integers multiply several times as fast.
+        self.dtype = torch.int16 if self.width < 2**15 else torch.int32
+        self._grouped, device = grouped, grouped.values.device
+        self._lines = torch.tensor(lines, device=device)
+        self._strides = torch.tensor(strides[..., None], dtype=self.dtype, device=device)
+        parities = [[1 if marginal.parity else -1] for marginal in marginals]
+        self._masks = torch.tensor(parities, dtype=self.dtype, device=device)
+        self._has_parities = any(marginal.parity for marginal in marginals)
+
+    def __call__(self, rows: slice) -> torch.Tensor:
+        """At [marginal, row]."""
+        groups = self._grouped.values[:, rows]
+        cells = groups.index_select(0, self._lines[0]).to(self.dtype)
+        for lines, strides in zip(self._lines[1:], self._strides[1:], strict=True):
+            cells += groups.index_select(0, lines).to(self.dtype).mul_(strides)
+        return cells & self._masks if self._has_parities else cells
+
+
+class Incidence:
+    """The 0/1 matrix that says which cells each row lies in, as products with it.
+
+    A vector over cells has all marginals end to end.
+    """
+
+    def __init__(self, marginals: Sequence[Marginal], codes: torch.Tensor) -> None:
+        finder = CellFinder(marginals, Grouped([a for m in marginals for a in m.axes], codes))
+        self._chunks = list(chunks(codes.shape[1], len(marginals), codes.device))
+        self._cells = [finder(rows) for rows in self._chunks]
+        self._shape = len(marginals), finder.width
+        places = [at * finder.width + np.arange(m.size) for at, m in enumerate(marginals)]
+        self._places = torch.tensor(np.concatenate(places), device=codes.device)
+
+    def counts(self, weights: torch.Tensor) -> torch.Tensor:
+        """The rows' total weight in each cell."""
+        table = weights.new_zeros(self._shape)
+        for rows, cells in zip(self._chunks, self._cells, strict=True):
+            table.scatter_add_(1, cells.long(), weights[rows].expand(cells.shape))
+        return table.view(-1)[self._places]
+
+    def sums(self, values: torch.Tensor) -> torch.Tensor:
+        """For each row, the total value of its cells."""
+        table = values.new_zeros(self._shape, dtype=torch.float32)
+        table.view(-1)[self._places] = values.float()
+        return torch.cat([table.gather(1, cells.long()).sum(0) for cells in self._cells]).double()
+
+
+def counts_of(
+    marginals: Sequence[Marginal], codes: torch.Tensor, weights: torch.Tensor
+) -> list[Floats]:
+    """Each marginal's total weight in each cell. Memory does not grow with their number."""
+    grouped = Grouped([axis for marginal in marginals for axis in marginal.axes], codes)
+    counts: list[Floats] = []
+    for start in range(0, len(marginals), 32):
+        batch = marginals[start : start + 32]
+        finder = CellFinder(batch, grouped)
+        table = weights.new_zeros(len(batch), finder.width)
+        for rows in chunks(len(weights), len(batch), codes.device):
+            cells = finder(rows).long()
+            table.scatter_add_(1, cells, weights[rows].expand(cells.shape))
+        lines = zip(batch, table.cpu().numpy(), strict=True)
+        counts += [line[: marginal.size].copy() for marginal, line in lines]
+    return counts
