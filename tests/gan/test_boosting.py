@@ -6,7 +6,7 @@ from scipy import special
 from dpgen.common.progress import silent
 from dpgen.estimation.gibbs import gibbs_sweep
 from dpgen.estimation.pool import Pool
-from dpgen.estimation.resampling import systematic
+from dpgen.estimation.pool import systematic
 from dpgen.estimation.reweighting import Potential
 from dpgen.gan import boosting
 from dpgen.gan.networks import Architecture, Prior, new_pair
