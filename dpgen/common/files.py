@@ -149,8 +149,8 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def check_version(path: Path, found: object, known: int) -> None:
-    if found != known:
+    if found not in range(1, known + 1):
         raise InputError(
-            f"{path} has format version {quote(found)}, and this dpgen reads version {known}. "
-            "Upgrade dpgen."
+            f"{path} has format version {quote(found)}, and this dpgen reads versions up to "
+            f"{known}. Upgrade dpgen."
         )
