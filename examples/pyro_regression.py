@@ -1,14 +1,18 @@
 """A linear regression of your own, in Pyro, learnt from synthetic rows under the β loss."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import pyro
 import pyro.distributions as dist
+import torch
 
 import dpgen
 
 
-def regression(rows):
+def regression(rows: Mapping[str, torch.Tensor]) -> None:
     intercept = pyro.sample("intercept", dist.Normal(0, 5))
     slope = pyro.sample("slope", dist.Normal(0, 5))
     sigma = pyro.sample("sigma", dist.LogNormal(0, 1))
@@ -20,7 +24,7 @@ def regression(rows):
 rng = np.random.default_rng(0)
 
 
-def patients(count):
+def patients(count: int) -> pd.DataFrame:
     dose = rng.normal(size=count)
     return pd.DataFrame({"dose": dose, "response": 1 + 2 * dose + rng.normal(size=count)})
 
@@ -33,7 +37,7 @@ schema = {"columns": {"dose": number, "response": number}}
 own, test = patients(8), patients(40)
 
 # How many synthetic rows help, and under which loss? Add out="learnt" for the plots.
-learning = {"real": own, "model": regression, "seed": 0}
+learning: dict[str, Any] = {"real": own, "model": regression, "seed": 0}
 trajectory = dpgen.trajectory(
     synthetic, schema, test=test, losses=["naive", "beta"], repeats=2, **learning
 )

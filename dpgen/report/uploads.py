@@ -108,7 +108,7 @@ def trajectory_upload(found: Findings) -> Upload:
     """The real-only learning curve by its real rows, and each branch by its synthetic ones."""
     real_only, branches = found.real_only, named(found.curves)
     curves = [
-        ("trunk" if pd.isna(sd) else f"trunk prior sd {sd:g}", "real_rows", rows)
+        ("trunk" if pd.isna(sd) else "trunk prior sd " + format(sd, "g"), "real_rows", rows)
         for sd, rows in real_only.groupby("prior_sd", dropna=False)
     ] + [
         (f"{name} from {real}", "synthetic_rows", rows)
