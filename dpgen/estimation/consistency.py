@@ -83,7 +83,7 @@ def _merge(margins: Sequence[_Margin]) -> None:
     # Upwards, each margin's estimate from itself and the finer ones.
     estimates, sums = [observed[0]], []
     for cells, (noisy, noise) in zip(parents, observed[1:], strict=True):
-        counts, variance = (np.bincount(cells, values) for values in estimates[-1])
+        counts, variance = (np.bincount(cells, values).astype(float) for values in estimates[-1])
         sums.append((counts, variance))
         gain = variance / (variance + noise)
         estimates.append((counts + gain * (noisy - counts), gain * noise))

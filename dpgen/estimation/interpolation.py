@@ -4,7 +4,7 @@ A coarse measurement makes θ a staircase along each number, while most dependen
 """
 
 from collections.abc import Iterator, Mapping
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def trends(
             for way in (0, 1):  # a column's own effect is not this term's to give
                 steps -= np.average(steps, way, mass.sum(axis=1 - way), keepdims=True)
             smooth = steps
-            for way in np.flatnonzero(tilted):
+            for way in compress((0, 1), tilted):
                 axis = axes[way]
                 linear = _interpolation(axis, numbers[axis.column])
                 smooth = np.moveaxis(np.tensordot(linear, smooth, (1, way)), 0, way)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from dpgen.common.progress import Progress, Watcher, silent
 from dpgen.estimation.mixture import Mixture
+from dpgen.estimation.pool import Pool
 from dpgen.evaluation.marginal_errors import (
     decile_coding,
     marginal_errors,
@@ -27,7 +28,7 @@ from dpgen.privacy.curator import Curator
 from dpgen.privacy.ledger import Allowance, Ledger
 from dpgen.privacy.table import PrivateTable, floored
 from dpgen.release.config import Config
-from dpgen.synthesizers.baselines import Independent, independent_pool
+from dpgen.synthesizers.baselines import Independent
 from dpgen.synthesizers.columns import measure_columns
 from dpgen.tables.coding import Coding
 from dpgen.tables.features import MAX_TERMS, with_outcome, without_wide_categories
@@ -152,5 +153,5 @@ def independent_rows(real: Table, rows: int, config: Config) -> Table:
     parts = {stage: Allowance(stage, ledger.rho * share) for stage, share in shares.items()}
     noisy_rows = floored(table.count(parts["count"]))
     columns, _ = measure_columns(table, noisy_rows, parts["columns"], silent)
-    pool = independent_pool(columns, Config().boosting, rng)
+    pool = Pool.independent(columns.proportions, Config().boosting.pool_size(noisy_rows), rng)
     return Mixture(columns.coding, pool.codes, pool.weights).sample(rows, rng)

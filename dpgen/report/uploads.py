@@ -111,7 +111,7 @@ def trajectory_upload(found: Findings) -> Upload:
         ("trunk" if pd.isna(sd) else "trunk prior sd " + format(sd, "g"), "real_rows", rows)
         for sd, rows in real_only.groupby("prior_sd", dropna=False)
     ] + [
-        (f"{name} from {real}", "synthetic_rows", rows)
+        (f"{name!s} from {real!s}", "synthetic_rows", rows)
         for (name, real), rows in branches.groupby(["name", "real_rows"], sort=False)
     ]
     points: dict[tuple[str, int], dict[str, Any]] = {}

@@ -107,6 +107,7 @@ class MarginalRounds:
     def _affordable_pairs(self) -> dict[tuple[int, ...], float]:
         """The pairs that will be measured in any case, each with its cost in rounds."""
         config = self._config
+        pairs: list[tuple[int, ...]]
         pairs = [each.finest.columns for each in self._sets if len(each.finest.columns) == 2]
         with_target = {pair: config.target_pair_cost for pair in pairs if self._target in pair}
         every = dict.fromkeys(pairs, config.pair_cost) | with_target
