@@ -1,4 +1,4 @@
-# Each column on its own: the floor that any other method must beat.
+# Each column on its own: the baseline that any other method must beat.
 # The values are the defaults. docs/training.md lists every option.
 method: independent
 

@@ -42,7 +42,7 @@ class Plan:
             [
                 f"The inputs pass. {self.method} would train on {self.rows:,} rows {budget}.",
                 "The budget's split:",
-                *(f"  {stage:<10} {share:6.1%}" for stage, share in self.shares.items()),
+                *(f"  {stage:<10} {part:6.1%}" for stage, part in self.shares.items()),
                 f"Expected time: about {time} on one core.",
                 f"Expected memory: about {self.gigabytes:.1f} GB.",
                 "Nothing was spent or written.",

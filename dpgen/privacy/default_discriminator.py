@@ -80,8 +80,8 @@ class CosineBasis(nn.Module):
         others = rows.square() @ self.unchanged
         if not self._numbers:
             return others
-        bins = rows.gather(1, self.positions.expand(len(rows), -1))
-        bins = bins.unflatten(1, self.bases.shape[:2]).transpose(0, 1)
+        bins = rows.index_select(1, self.positions).unflatten(1, self.bases.shape[:2])
+        bins = bins.transpose(0, 1)
         return others + (bins @ (self.bases * self.unpadded)).square_().sum(dim=0).sum(dim=1)
 
 
@@ -178,16 +178,13 @@ def one_pass_sum(
     sums = network.sums(centred)
     units = sums.abs()
     margins = signs * torch.addmv(output.bias, units, output.weight[0])
-    with torch.enable_grad():
-        # Under vmap the loss sees one margin at a time, so no loss can mix rows.
-        total = torch.vmap(loss)(margins.requires_grad_()).sum()
-    at_logits = signs * torch.autograd.grad(total, margins)[0]
-    at_sums = at_logits[:, None] * output.weight * sums.sign()
+    at_logits = signs * _derivative(loss, margins)
+    at_sums = sums.sign_().mul_(output.weight).mul_(at_logits[:, None])
 
     # A bias is a weight on one more input, which is always 1.
     norms = torch.hypot(
-        at_sums.norm(dim=1) * (network.waves.squared_norms(centred) + 1).sqrt(),
-        at_logits * (units.norm(dim=1).square() + 1).sqrt(),
+        at_sums.norm(dim=1) * network.waves.squared_norms(centred).add_(1).sqrt_(),
+        at_logits * units.norm(dim=1).square_().add_(1).sqrt_(),
     )
     factors = (clip / (norms + NORM_MARGIN)).clamp(max=1)
     at_sums *= factors[:, None]
@@ -196,6 +193,15 @@ def one_pass_sum(
     # A row whose norm is not finite has a factor of 0 or NaN. Zero times NaN would show in the sum.
     for part in (centred, at_sums, units, at_logits):
         part.nan_to_num_(0, 0, 0)
-    at_hidden = network.waves.of_codes((at_sums.T @ centred).T).T
+    at_hidden = network.waves.of_codes(centred.T @ at_sums).T
     gradients = at_hidden, at_sums.sum(dim=0), at_logits @ units, at_logits.sum()
     return torch.cat([gradient.flatten() for gradient in gradients])
+
+
+def _derivative(loss: RowLoss, margins: Tensor) -> Tensor:
+    if loss is logistic:  # the default, for which autograd would add a fifth to a small step
+        return -torch.sigmoid(-margins)
+    with torch.enable_grad():
+        # Under vmap the loss sees one margin at a time, so no loss can mix rows.
+        total = torch.vmap(loss)(margins.requires_grad_()).sum()
+    return torch.autograd.grad(total, margins)[0]

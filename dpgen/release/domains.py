@@ -43,9 +43,9 @@ def warn_of_few_rows(schema: Schema, rows: int, rho: float) -> None:
     least = ThresholdedGaussian(sd, LONE_VALUE_CHANCE).threshold
     if rows < 5 * least:
         log.warning(
-            f"Paying for {', '.join(map(quote, schema.undeclared))} may find nothing and end the "
-            f"run: a value or a range shows only if about {least:,} of the {rows:,} rows have it. "
-            "Declare their bounds and values."
+            f"Estimating {', '.join(map(quote, schema.undeclared))} privately may find nothing and "
+            f"end the run: a value or a range shows only if about {least:,} of the {rows:,} rows "
+            "have it. Declare their bounds and values."
         )
 
 
@@ -108,7 +108,7 @@ def _with_values(
                 raise
         else:
             if room < most:
-                log.warning(f"To fit the limits, a column keeps {room:,} paid value(s) at most.")
+                log.warning(f"To fit the limits, a column keeps at most {room:,} value(s).")
             return estimated
 
 
