@@ -6,8 +6,7 @@ from pydantic import Field
 
 from dpgen.common.settings import Settings
 from dpgen.common.types import PathLike
-from dpgen.evaluation.audit.attacks import run_attacks
-from dpgen.evaluation.audit.black_box import short_config
+from dpgen.evaluation.audit.attacks import run_attacks, short_config
 from dpgen.evaluation.folders import ResultsFolder
 from dpgen.report.plots import audit_png
 from dpgen.report.progress_bar import progress_bar

@@ -1,4 +1,8 @@
-"""Private Post-GAN Boosting (Neunhoeffer, Wu and Dwork 2021)."""
+"""Reweighting a pool of rows by discriminators.
+
+Private Post-GAN Boosting (Neunhoeffer, Wu and Dwork 2021) plays the pool against all saved ones.
+Rejection sampling (Azadi et al. 2019) weights each row by one discriminator's odds.
+"""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -11,8 +15,10 @@ from torch import nn
 from dpgen.common.progress import Report
 from dpgen.common.types import Floats
 from dpgen.estimation.pool import Pool
-from dpgen.gan.networks import Generator, torch_rng
-from dpgen.marginals.one_hot import block_starts, device_of, realness
+from dpgen.gan.networks import Generator, Prior, discriminator_optimizer, torch_rng
+from dpgen.marginals.one_hot import block_starts, device_of, one_hot, realness
+from dpgen.privacy.default_discriminator import Discriminator
+from dpgen.privacy.discriminators import StepPlan
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.ledger import Allowance
 
@@ -20,6 +26,9 @@ BLOCK_BYTES = 2**24
 BLOCKS_IN_MEMORY = 16
 # Rows share latents beyond this many probabilities, so memory does not follow the pool's size.
 MOST_PROBABILITIES = 2**23
+
+SUREST = 1 - 1e-4
+CRITIC_RATES = (4e-3, 5e-4)  # with plenty of evidence, and with little but noise
 
 
 def generated_pool(
@@ -87,3 +96,33 @@ def post_gan_boosting(
                 chosen_sum[span] += block[j]
             report(done, rounds, discriminator=j)
     return pool.reweighted(phi_sum.numpy()), chosen_sum.numpy() / rounds
+
+
+def reject(pool: Pool, outputs: Floats) -> Pool:
+    """Accept each row in proportion to D / (1 − D). On a finite pool that is a reweighting."""
+    outputs = outputs.astype(float).clip(1 - SUREST, SUREST)
+    return pool.reweighted(pool.weights * outputs / (1 - outputs))
+
+
+def train_against(
+    pool: Pool,
+    discriminator: Discriminator,
+    private: PrivateCodes,
+    plan: StepPlan,
+    prior: Prior,
+    rng: np.random.Generator,
+    report: Report,
+) -> None:
+    """Teach a new discriminator, by DP-SGD, the odds of the real rows against this pool."""
+    with torch.no_grad():
+        # Even odds everywhere: it rejects nothing until the rows give it a reason.
+        for weights in discriminator.output.parameters():
+            weights.zero_()
+    gradient = private.gradient_of(discriminator, plan)
+    rate = float(np.exp(np.interp(prior.scarcity, (0, 1), np.log(CRITIC_RATES))))
+    optimizer = discriminator_optimizer(discriminator, rate)
+    batches = rng.choice(len(pool), (plan.steps, plan.batch_size), p=pool.weights)
+    for done, batch in enumerate(batches, start=1):
+        gradient.backward(one_hot(pool.codes[batch], pool.sizes, device_of(discriminator)))
+        optimizer.step()
+        report(done, plan.steps)

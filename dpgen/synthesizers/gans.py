@@ -10,7 +10,7 @@ from torch import nn
 from dpgen.common.errors import OptionError
 from dpgen.common.types import Floats
 from dpgen.estimation.pool import Pool
-from dpgen.gan.boosting import generated_pool, post_gan_boosting
+from dpgen.gan.boosting import generated_pool, post_gan_boosting, reject, train_against
 from dpgen.gan.checkpoints import Checkpoint
 from dpgen.gan.config import GanConfig
 from dpgen.gan.losses import LOSSES
@@ -23,7 +23,6 @@ from dpgen.gan.networks import (
     seeded,
     torch_rng,
 )
-from dpgen.gan.rejection import reject, train_against
 from dpgen.marginals.one_hot import realness
 from dpgen.privacy.default_discriminator import Discriminator
 from dpgen.privacy.discriminators import check_discriminator

@@ -10,8 +10,7 @@ from scipy import stats
 import dpgen
 from dpgen.cli.main import main
 from dpgen.common.progress import silent
-from dpgen.evaluation.audit.attacks import white_box_scores
-from dpgen.evaluation.audit.black_box import black_box_scores, short_config
+from dpgen.evaluation.audit.attacks import black_box_scores, short_config, white_box_scores
 from dpgen.evaluation.audit.bounds import AnyCurve, GaussianCurve, Scores, finding
 from dpgen.privacy import curator
 from dpgen.privacy.mechanisms import SubsampledGaussian

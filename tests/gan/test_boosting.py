@@ -1,16 +1,15 @@
 import numpy as np
 import pytest
 import torch
+from dpgen.estimation.reweighting import Potential
 from scipy import special
 
 from dpgen.common.progress import silent
 from dpgen.estimation.gibbs import gibbs_sweep
-from dpgen.estimation.pool import Pool
-from dpgen.estimation.pool import systematic
-from dpgen.estimation.reweighting import Potential
+from dpgen.estimation.pool import Pool, systematic
 from dpgen.gan import boosting
+from dpgen.gan.boosting import reject, train_against
 from dpgen.gan.networks import Architecture, Prior, new_pair
-from dpgen.gan.rejection import reject, train_against
 from dpgen.marginals.marginal import Axis, CodedRows, Marginal
 from dpgen.marginals.one_hot import realness
 from dpgen.privacy.ledger import Allowance

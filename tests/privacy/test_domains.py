@@ -131,7 +131,7 @@ def test_where_nothing_is_found_the_column_is_named_and_no_true_value_is_used(
 @pytest.mark.parametrize(("rows", "warned"), [(100, True), (3000, False)])
 def test_a_dry_run_warns_where_paying_may_find_nothing(tmp_path, caplog, rows, warned):
     plan = dpgen.dry_run(patients(rows), UNDECLARED, epsilon=1, out=tmp_path / "run")
-    assert ("'age', 'ward', 'ill' may find nothing" in caplog.text) == warned
+    assert ("'age', 'ward', 'ill' privately may find nothing" in caplog.text) == warned
     assert plan.shares["domains"] == pytest.approx(0.15 / 1.15)
 
 

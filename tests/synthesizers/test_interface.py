@@ -53,6 +53,20 @@ def test_a_users_method_passes_the_replay_check(tmp_path):
     assert "choose" in replay.called
 
 
+def test_a_mended_method_resumes_and_gets_its_answers_again(train, tmp_path):
+    answers = []
+
+    def work(data, budget):
+        answers.append(data.measure(["ill"], budget).counts)
+        return WeightedRows(np.zeros((1, 5), int)) if len(answers) > 1 else 1 / 0
+
+    options = {"method": Given(work), "out": tmp_path / "mended", "insecure_noise_seed": None}
+    with pytest.raises(ZeroDivisionError):
+        train(**options)
+    assert dpgen.verify(train(**options, resume=True))["passed"]
+    np.testing.assert_array_equal(*answers)
+
+
 def test_a_users_method_cannot_overspend(train):
     with pytest.raises(BudgetExceededError):
         train(method=Given(lambda data, budget: [data.measure([0], budget) for _ in "ab"]))

@@ -1,12 +1,18 @@
-"""Which attacks a method gets, the white-box attack, and the bound that they give together.
+"""The two membership attacks, and the bound that they give together.
+
+The black-box attack is on a whole method. It knows every other row, and reads only the run folder.
 
 The white-box attack on DP-SGD (Nasr et al. 2023) sets the weights, and reads each noisy gradient.
 A trial is a short training that has the whole budget. The canary's gradient is far over the clip,
 and lies almost all on weights that no other row and no fake touches.
 """
 
-from collections.abc import Mapping
+import logging
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,21 +20,52 @@ import torch
 
 from dpgen.common.progress import Progress, Report, Watcher
 from dpgen.common.types import Ints
-from dpgen.evaluation.audit.black_box import black_box_scores
 from dpgen.evaluation.audit.bounds import AnyCurve, Finding, GaussianCurve, Scores, finding
+from dpgen.evaluation.folders import check_run
+from dpgen.marginals.marginal import CodedRows
 from dpgen.marginals.one_hot import one_hot
 from dpgen.privacy.curator import Curator
 from dpgen.privacy.default_discriminator import Discriminator
 from dpgen.privacy.handle import PrivateCodes
+from dpgen.privacy.laplace import noise_scale
 from dpgen.privacy.ledger import Allowance, Ledger
-from dpgen.release.config import Config
+from dpgen.release.config import Config, load_config
+from dpgen.release.folder import SYNTHETIC, StoredRun, read_run
+from dpgen.release.request import Request
+from dpgen.release.training import run_training
 from dpgen.tables.coding import CODE
+from dpgen.tables.read import read_unclamped
+from dpgen.tables.schema import load_schema
+from dpgen.tables.source import Dialect
+from dpgen.tables.table import Table
 from dpgen.version import VERSION
 
 FORMAT_VERSION = 1
 RISK = 0.05
 TRIALS = 2000  # whole runs; half as many where the white-box attack needs time too
 WHITE_BOX_TRIALS_A_RUN = 100
+
+# The white-box attack. More steps would split the same evidence more finely, and take time.
+STEPS = 3
+WHITE_BOX_ROWS, BATCH_SIZE = 8, 5
+COLUMNS = 32  # the biases, which all rows share, take one part in COLUMNS + 1 of a squared norm
+OUTPUT_WEIGHT = 100.0
+
+# The black-box attack.
+ROWS = 30
+CATEGORY = {"type": "category", "values": list("abcdefgh")}
+SCHEMA = {"columns": {"u": CATEGORY, "v": CATEGORY, "x": {"type": "integer", "min": 0, "max": 2}}}
+LAPLACE_SCHEMA = {"columns": {"x": {"type": "float", "min": 0, "max": 1}}}
+
+# Every stage keeps its fraction of the budget, and spends it in a few large steps.
+SHORT_RUN = {
+    "seed": 0,
+    "device": "cpu",
+    "gan": {"steps": 3, "checkpoints": 2, "batch_size": 16, "generator_width": 4, "teachers": 4},
+    "boosting": {"pool_rows": 1000, "rounds": 2},
+    "marginals": {"rounds": 2},
+    "queries": {"rounds": 3, "draws": 2},
+}
 
 
 @dataclass(frozen=True)
@@ -81,15 +118,8 @@ def run_attacks(config: Config, trials: int | None, watch: Watcher) -> Audit:
     return Audit(config.method, epsilon, delta, findings)
 
 
-# More steps split the same evidence more finely, and each takes time.
-STEPS = 3
-ROWS, BATCH_SIZE = 8, 5
-COLUMNS = 32  # the biases, which all rows share, take one part in COLUMNS + 1 of a squared norm
-OUTPUT_WEIGHT = 100.0
-
-
 def white_box_scores(epsilon: float, delta: float, pairs: int, report: Report) -> Scores:
-    common, canary = np.zeros((ROWS, COLUMNS), CODE), np.ones((1, COLUMNS), CODE)
+    common, canary = np.zeros((WHITE_BOX_ROWS, COLUMNS), CODE), np.ones((1, COLUMNS), CODE)
     trainings = [_Training(rows, epsilon, delta) for rows in (common, np.r_[common, canary])]
     scores = np.empty((2, pairs, 1))
     for pair in range(pairs):
@@ -104,7 +134,7 @@ class _Training:
         self._curator = Curator(Ledger(epsilon, delta))
         private = PrivateCodes(rows, sizes, self._curator)
         allowance = Allowance("gan", self._curator.ledger.rho)
-        self._plan = private.plan_steps(allowance, STEPS, BATCH_SIZE, ROWS)
+        self._plan = private.plan_steps(allowance, STEPS, BATCH_SIZE, WHITE_BOX_ROWS)
         self._discriminator = _rigged_discriminator(sizes)
         self._gradient = private.gradient_of(self._discriminator, self._plan)
         self._fakes = one_hot(rows[:BATCH_SIZE], sizes, torch.device("cpu"))
@@ -132,3 +162,85 @@ def _rigged_discriminator(sizes: tuple[int, ...]) -> Discriminator:
     network.output.weight.fill_(OUTPUT_WEIGHT)
     network.output.bias.fill_(-2 * OUTPUT_WEIGHT)
     return network
+
+
+def short_config(options: Mapping[str, Any]) -> Config:
+    """The config of each trial, or the error that a trial would raise."""
+    config = load_config(SHORT_RUN, options)
+    table = _neighbours(config)[0]
+    check_run(table, config, _public(config))
+    if config.synthesizer().perturbs_rows:
+        noise_scale(table.schema, config.epsilon or 0)
+    else:
+        Ledger(config.epsilon or 0, config.delta)
+    return config
+
+
+def _neighbours(config: Config) -> tuple[Table, Table]:
+    """The canary is alone in each of its cells, and at the far end of the numbers' range."""
+    if config.synthesizer().perturbs_rows:
+        schema = load_schema(LAPLACE_SCHEMA)
+        return Table(schema, np.zeros((1, 1))), Table(schema, np.ones((1, 1)))
+    common = Table(load_schema(SCHEMA), np.zeros((ROWS, 3)))
+    return common, common.joined(Table(common.schema, np.array([[7.0, 7, 2]])))
+
+
+def _public(config: Config) -> Table | None:
+    """Both kinds of row, so that a mixture of them can show the canary."""
+    needed = config.synthesizer().public_rows == "required"
+    return _neighbours(config)[1].take(slice(-2, None)) if needed else None
+
+
+def black_box_scores(config: Config, pairs: int, report: Report) -> Scores:
+    tables, public = _neighbours(config), _public(config)
+    scores = []
+    with _without_advice():
+        for pair in range(pairs):
+            scores.append([_trial(table, public, config, tables) for table in tables])
+            report(pair + 1, pairs)
+    return Scores(*np.array(scores).swapaxes(0, 1))
+
+
+def _trial(
+    table: Table, public: Table | None, config: Config, tables: Sequence[Table]
+) -> list[float]:
+    with tempfile.TemporaryDirectory() as folder:
+        given = table.to_frame(), table.schema, Dialect(), config, Path(folder), public
+        unwatched = nullcontext(lambda progress: None)
+        run_training(Request(*given, resumable=False), lambda _: unwatched)
+        return _statistics(read_run(Path(folder)), tables)
+
+
+def _statistics(run: StoredRun, tables: Sequence[Table]) -> list[float]:
+    """Each tends to be higher with the canary."""
+    rows = read_unclamped(run.path / SYNTHETIC, run.schema, Dialect()).values
+    like_canary = rows == tables[1].values[-1]
+    from_rows = [rows[:, -1].max(), like_canary.mean(), like_canary.all(axis=1).mean()]
+    if run.mixture is None:
+        return from_rows
+    coded = [CodedRows(run.mixture.coding.encode(table)) for table in tables]
+    codes, weights = run.mixture.codes, run.mixture.weights
+    mass = weights @ (codes == coded[1].codes[-1]).mean(axis=1) / weights.sum()
+    return [_log_likelihood_ratio(run, coded), mass, run.noisy_rows, *from_rows]
+
+
+def _log_likelihood_ratio(run: StoredRun, coded: Sequence[CodedRows]) -> float:
+    """Of the stored noisy marginals. Where cells' noise is independent, no test does better."""
+    ratio = 0.0
+    for measured in run.measurements():
+        without, within = (rows.counts(measured.marginal) for rows in coded)
+        errors = measured.counts - (without + within) / 2
+        ratio += float((within - without) @ errors) / measured.sd**2
+    return ratio
+
+
+@contextmanager
+def _without_advice() -> Iterator[None]:
+    """Each run would warn that its table is too small."""
+    logger = logging.getLogger("dpgen")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -13,6 +13,11 @@ from scipy import special
 
 from dpgen.common.types import Floats, Ints
 
+CHOOSING_PART = 0.2
+MOST_THRESHOLDS = 200
+# Limits this wide keep a lucky count in a thin tail from being chosen.
+CHOOSING_RISK = 1e-3
+
 
 class AnyCurve:
     """Assumes nothing. DP means true ≤ e^ε false + δ, for a test and for its opposite."""
@@ -55,12 +60,6 @@ def _gaussian_epsilon(mu: Floats, delta: float) -> Floats:
         second = np.exp(middle + special.log_ndtr(-mu / 2 - middle / mu))
         low, high = np.where(first - second > delta, (middle, high), (low, middle))
     return low
-
-
-CHOOSING_PART = 0.2
-MOST_THRESHOLDS = 200
-# Limits this wide keep a lucky count in a thin tail from being chosen.
-CHOOSING_RISK = 1e-3
 
 
 @dataclass(frozen=True)
