@@ -1,4 +1,4 @@
-"""Time and peak memory of whole `dpgen` processes on large tables, and at the stated limits.
+"""Time, peak memory and error of whole `dpgen` processes on large tables and at the limits.
 
     python benchmarks/scale.py TABLE [CASE ...] [--device cuda]
 
@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 import yaml
 from _processes import DPGEN, Cost, print_row, timed, train_command
+from _scoring import three_way_errors
 
 SAMPLED_ROWS = 1_000_000
 
@@ -60,8 +61,16 @@ def cases(source: Path) -> dict[str, tuple[Callable[[Path], None], float]]:
     }
 
 
-def report(case: str, cost: Cost) -> None:
-    print_row(case, f"{cost.seconds:.0f}", f"{cost.cpu_seconds:.0f}", f"{cost.gigabytes:.2f}")
+def report(case: str, cost: Cost, table: Path, synthetic: Path) -> None:
+    (error,) = apart(three_way_errors, table, synthetic, 10)
+    costs = f"{cost.seconds:.0f}", f"{cost.cpu_seconds:.0f}", f"{cost.gigabytes:.2f}"
+    print_row(case, *costs, f"{error:.4f}")
+
+
+def apart(function: Callable[..., Any], *arguments: object) -> Any:
+    """In a process of its own, as a child's peak memory starts from its parent's."""
+    with multiprocessing.Pool(1) as worker:
+        return worker.apply(function, arguments)
 
 
 def main() -> None:
@@ -72,18 +81,17 @@ def main() -> None:
     options = parser.parse_args()
 
     known = cases(options.table)
-    print_row("Case", "Seconds", "CPU seconds", "GB", header=True)
+    print_row("Case", "Seconds", "CPU seconds", "GB", "Three-way error", header=True)
     for case in options.cases or known:
         write, epsilon = known[case]
         with tempfile.TemporaryDirectory() as scratch:
             folder, run = Path(scratch), Path(scratch, "run")
-            # In a process of its own, as a child's peak memory starts from its parent's.
-            with multiprocessing.Pool(1) as worker:
-                worker.apply(write, (folder,))
-            report(case, timed([*train_command(folder, epsilon, run), "--device", options.device]))
+            apart(write, folder)
+            cost = timed([*train_command(folder, epsilon, run), "--device", options.device])
+            report(case, cost, folder, run / "synthetic.csv")
             if case == "table":
                 sample = [*DPGEN, "sample", run, "--rows", SAMPLED_ROWS, "--out", folder / "s.csv"]
-                report(f"sample {SAMPLED_ROWS:,} rows", timed(sample))
+                report(f"sample {SAMPLED_ROWS:,} rows", timed(sample), folder, folder / "s.csv")
 
 
 if __name__ == "__main__":

@@ -26,11 +26,11 @@ class EstimatorConfig(Settings):
     near: Positive = 0.1  # a step of less variance ends a round's sweeps
     solver_steps: Count = 4
 
-    batches: Count = 20  # measurements arrive in so many
-    most_sweeps: Count = 3  # after each batch of measurements
+    batches: Count = 16  # measurements arrive in so many
+    most_sweeps: Count = 2  # after each batch of measurements
     settling_sweeps: Count = 6  # after the last, with rising damping
-    full_sweeps: Count = 2  # once the particles have grown to the pool's size
-    last_steps: Count = 3
+    full_sweeps: Count = 3  # each doubles the particles, up to the pool's size
+    last_steps: Count = 2
 
     # Past so many measurements for each column, what a generator adds to p₀ is flattened.
     trusted_measurements: Positive = 1.0

@@ -164,28 +164,22 @@ class Estimator(Reweighting):
             if self._iterate(self._config.damping) < self._config.near:
                 break
 
-    def settle(self, size: int, report: Report = silent) -> None:
+    def settle(self, size: int) -> None:
         """After the last measurement: let θ settle, and grow the particles to `size`."""
         config = self._config
-        total = config.settling_sweeps + config.full_sweeps
         self._targets.revise()
-        for done in range(1, total):
-            rising = max(1, done + 1 - config.settling_sweeps // 2)
-            if done <= config.settling_sweeps:
-                self._iterate(rising * config.damping)
-            else:
-                self._iterate(config.damping, size)
-            report(done, total)
-        self._sweep(size)
-        self.finish()
-        report(total, total)
+        for done in range(config.settling_sweeps):
+            self._iterate(config.damping * max(1, done + 2 - config.settling_sweeps // 2))
+        # Growing in stages lets the copies of a particle drift further apart for the same work.
+        for later in reversed(range(config.full_sweeps)):
+            self._sweep(max(size >> later, min(size, len(self._weights))))
 
     def finish(self) -> None:
         """Fit the weights closely. No sweep may follow, as θ now fits these very particles."""
         self.reweight(self._config.last_damping, self._config.last_steps, self._config.near**2)
 
-    def _iterate(self, damping: float, size: int | None = None) -> float:
-        self._sweep(size or len(self._weights))
+    def _iterate(self, damping: float) -> float:
+        self._sweep(len(self._weights))
         return self.reweight(damping)
 
     def _sweep(self, size: int) -> None:
@@ -217,6 +211,7 @@ def fitted_pool(
         estimator.add(parts[done : done + batch])
         report(done, len(parts) + 1)
     estimator.settle(len(start))
+    estimator.finish()
     report(1, 1)
     return estimator.pool
 

@@ -32,7 +32,7 @@ from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.teachers import WIDTH, VotePlan
 
 SIGNAL_PER_STEP = 10
-STEPS = (100, 2_000)
+LEAST_STEPS = 100
 PATE_STEPS = 400
 ROWS_A_TEACHER = 40
 MOST_TEACHERS = 1_000
@@ -46,9 +46,9 @@ MODULES = {"dp-sgd": DPGAN, "pate": PATEGAN}
 HIDDEN_VARIABLES = ("PL_", "SLURM_NTASKS")
 
 
-def default_steps(noisy_rows: int, allowance: Allowance) -> int:
+def default_steps(noisy_rows: int, allowance: Allowance, most: int) -> int:
     """More steps only split the same evidence more finely, so their number follows it."""
-    return int(np.clip(signal(noisy_rows, allowance.rho) / SIGNAL_PER_STEP, *STEPS))
+    return int(np.clip(signal(noisy_rows, allowance.rho) / SIGNAL_PER_STEP, LEAST_STEPS, most))
 
 
 def default_teachers(noisy_rows: int, inputs: int) -> int:
@@ -65,6 +65,7 @@ def planned_gan(
     allowance: Allowance,
     prior: Prior,
     rng: torch.Generator,
+    most_steps: int,
     module: type[GAN] | None = None,
 ) -> GAN:
     plan: VotePlan | StepPlan
@@ -72,7 +73,7 @@ def planned_gan(
         teachers = config.teachers or default_teachers(noisy_rows, sum(private.sizes))
         plan = VotePlan(allowance, config.steps or PATE_STEPS, config.batch_size, teachers)
     else:
-        steps = config.steps or default_steps(noisy_rows, allowance)
+        steps = config.steps or default_steps(noisy_rows, allowance, most_steps)
         plan = private.plan_steps(allowance, steps, config.batch_size, noisy_rows, config.clip)
         plan = replace(plan, opacus=config.clipping == "opacus")
     return (module or MODULES[config.training])(
@@ -84,7 +85,7 @@ def planned_gan(
         generator_lr=config.generator_lr,
         discriminator_lr=config.discriminator_lr,
         betas=config.betas,
-        generator_decay=prior.decay / max(plan.steps, STEPS[0]),
+        generator_decay=prior.decay / max(plan.steps, LEAST_STEPS),
         discriminator_decay=config.discriminator_decay,
         weight_limit=config.weight_limit,
     )

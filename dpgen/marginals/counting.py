@@ -7,10 +7,12 @@ import torch
 
 from dpgen.common.types import Floats, Ints
 from dpgen.marginals.marginal import Axis, Marginal
+from dpgen.marginals.one_hot import block_starts
 
 CPU = torch.device("cpu")
 # Work goes in chunks of so many values: what a CPU's cache holds, and what keeps a GPU busy.
 CHUNK_VALUES = {"cpu": 2**19, "cuda": 2**26}
+GPU_BATCH = 256
 
 
 def chunks(rows: int, width: int, device: torch.device) -> Iterator[slice]:
@@ -72,6 +74,38 @@ class CellFinder:
         return cells & self._masks if self._has_parities else cells
 
 
+class _Batch:
+    """A few marginals as the lines of one table, small enough to stay in a CPU's cache."""
+
+    def __init__(self, marginals: Sequence[Marginal], grouped: Grouped) -> None:
+        finder, device = CellFinder(marginals, grouped), grouped.values.device
+        spans = chunks(grouped.values.shape[1], len(marginals), device)
+        self._cells = [(rows, finder(rows)) for rows in spans]
+        self._shape = len(marginals), finder.width
+        places = [at * finder.width + np.arange(m.size) for at, m in enumerate(marginals)]
+        self.places = torch.tensor(np.concatenate(places), device=device)
+
+    def counts(self, weights: torch.Tensor) -> torch.Tensor:
+        table = weights.new_zeros(self._shape)
+        for rows, cells in self._cells:
+            table.scatter_add_(1, cells.long(), weights[rows].expand(cells.shape))
+        return table.view(-1).gather(0, self.places)
+
+    def add_values(self, values: torch.Tensor, sums: torch.Tensor) -> None:
+        table = values.new_zeros(self._shape)
+        table.view(-1).scatter_(0, self.places, values)
+        for rows, cells in self._cells:
+            sums[rows] += table.gather(1, cells.long()).sum(dim=0)
+
+
+def _batches(marginals: Sequence[Marginal], codes: torch.Tensor) -> Iterator[_Batch]:
+    grouped = Grouped([axis for marginal in marginals for axis in marginal.axes], codes)
+    # A thread takes whole lines of a batch.
+    size = max(16, torch.get_num_threads()) if codes.device == CPU else GPU_BATCH
+    for start in range(0, len(marginals), size):
+        yield _Batch(marginals[start : start + size], grouped)
+
+
 class Incidence:
     """The 0/1 matrix that says which cells each row lies in, as products with it.
 
@@ -79,40 +113,24 @@ class Incidence:
     """
 
     def __init__(self, marginals: Sequence[Marginal], codes: torch.Tensor) -> None:
-        finder = CellFinder(marginals, Grouped([a for m in marginals for a in m.axes], codes))
-        self._chunks = list(chunks(codes.shape[1], len(marginals), codes.device))
-        self._cells = [finder(rows) for rows in self._chunks]
-        self._shape = len(marginals), finder.width
-        places = [at * finder.width + np.arange(m.size) for at, m in enumerate(marginals)]
-        self._places = torch.tensor(np.concatenate(places), device=codes.device)
+        self._batches, self._rows = list(_batches(marginals, codes)), codes.shape[1]
 
     def counts(self, weights: torch.Tensor) -> torch.Tensor:
         """The rows' total weight in each cell."""
-        table = weights.new_zeros(self._shape)
-        for rows, cells in zip(self._chunks, self._cells, strict=True):
-            table.scatter_add_(1, cells.long(), weights[rows].expand(cells.shape))
-        return table.view(-1)[self._places]
+        return torch.cat([batch.counts(weights) for batch in self._batches])
 
     def sums(self, values: torch.Tensor) -> torch.Tensor:
         """For each row, the total value of its cells."""
-        table = values.new_zeros(self._shape, dtype=torch.float32)
-        table.view(-1)[self._places] = values.float()
-        return torch.cat([table.gather(1, cells.long()).sum(0) for cells in self._cells]).double()
+        parts = values.float().split([len(batch.places) for batch in self._batches])
+        sums = parts[0].new_zeros(self._rows)
+        for batch, part in zip(self._batches, parts, strict=True):
+            batch.add_values(part, sums)
+        return sums.double()
 
 
 def counts_of(
     marginals: Sequence[Marginal], codes: torch.Tensor, weights: torch.Tensor
 ) -> list[Floats]:
-    """Each marginal's total weight in each cell. Memory does not grow with their number."""
-    grouped = Grouped([axis for marginal in marginals for axis in marginal.axes], codes)
-    counts: list[Floats] = []
-    for start in range(0, len(marginals), 32):
-        batch = marginals[start : start + 32]
-        finder = CellFinder(batch, grouped)
-        table = weights.new_zeros(len(batch), finder.width)
-        for rows in chunks(len(weights), len(batch), codes.device):
-            cells = finder(rows).long()
-            table.scatter_add_(1, cells, weights[rows].expand(cells.shape))
-        lines = zip(batch, table.cpu().numpy(), strict=True)
-        counts += [line[: marginal.size].copy() for marginal, line in lines]
-    return counts
+    """Each marginal's total weight in each cell. The rows' cells are not kept."""
+    counts = torch.cat([batch.counts(weights) for batch in _batches(marginals, codes)])
+    return np.split(counts.cpu().numpy(), block_starts([m.size for m in marginals])[1:])

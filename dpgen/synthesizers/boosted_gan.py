@@ -37,6 +37,7 @@ class BoostedGan(GanMethod):
     }
     optional_stages = True
     adapts_budget = True
+    most_steps = 150  # with the signal for more, the marginal rounds overrule the generator
 
     marginals: MarginalsConfig = MarginalsConfig()
     estimator: EstimatorConfig = EstimatorConfig()
@@ -58,8 +59,8 @@ class BoostedGan(GanMethod):
         report(rounds.rounds, rounds.rounds)
         if budget._has("rejection"):
             estimator.weights = self.reject_afresh(data, budget, estimator.pool).weights
-            # Refitting leaves the new discriminator only what the marginals did not measure.
-            estimator.finish()
+        # Fitting last leaves the new discriminator only what the marginals did not measure.
+        estimator.finish()
         pool = estimator.pool
         return Fitted(pool.codes, pool.weights, measured=measured, networks=self.architecture(data))
 

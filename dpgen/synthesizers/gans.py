@@ -42,6 +42,7 @@ class GanMethod(Method):
     fractions = {"count": 0.01, "columns": 0.19, "gan": 0.8}
     public_rows = "optional"
     trains_gan = True
+    most_steps: ClassVar[int] = 2_000  # of DP-SGD, unless the config gives their number
     needs_odds: ClassVar[bool] = False  # it rejects rows by the GAN's own discriminators
 
     gan: GanConfig = GanConfig()
@@ -129,7 +130,7 @@ class GanMethod(Method):
             fit_to_public_rows(pair[0], data._public, data.rng)
             config = config.model_copy(update={"generator_lr": FINE_TUNING * config.generator_lr})
         given = data._codes, data.noisy_rows, allowance, prior, rng
-        gan = planned_gan(config, pair, *given, self.module)
+        gan = planned_gan(config, pair, *given, self.most_steps, self.module)
         watching = data._save, report, self.callbacks, self.logger
         return checkpoints_of(gan, config.checkpoints, data._device, *watching)
 
