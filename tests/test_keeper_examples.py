@@ -29,7 +29,7 @@ def test_an_example_learns_a_dependence_and_verifies(name, tmp_path, monkeypatch
     monkeypatch.setattr(curator, "secrets", keys)
     monkeypatch.setattr("secrets.randbits", keys.randbits)
     monkeypatch.chdir(tmp_path)
-    run = runpy.run_path(EXAMPLES / f"{name}.py", run_name="__main__")["run"]
+    run = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")["run"]
     assert dpgen.verify(run)["passed"]
     assert run.synthetic["age"].corr(run.synthetic["yrs_married"]) > 0.5  # it is really 0.89
     if name == "own_networks":

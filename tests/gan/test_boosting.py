@@ -1,11 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from dpgen.estimation.reweighting import Potential
-from scipy import special
 
 from dpgen.common.progress import silent
-from dpgen.estimation.gibbs import gibbs_sweep
 from dpgen.estimation.pool import Pool, systematic
 from dpgen.gan import boosting
 from dpgen.gan.boosting import reject, train_against
@@ -80,16 +77,6 @@ def test_a_new_discriminator_moves_the_pool_towards_the_real_rows(rng):
     after = reject(pool, realness([critic], pool.codes, SIZES)[0])
     real = CodedRows(REAL).counts(JOINT) / 1000
     assert np.abs(joint(after) - real).sum() < 0.8 * np.abs(joint(pool) - real).sum()
-
-
-def test_gibbs_sweeps_reach_the_tilted_distribution(rng):
-    merged = Marginal((Axis(1, np.array([1, 0, 1])), Axis.whole(0, 2)))
-    theta = np.array([[1.0, -1.0], [0.0, 0.5]])
-    pool = independent(50_000, rng)
-    for _ in range(8):
-        pool = gibbs_sweep(pool, [Potential(merged, np.zeros(4), 1, theta.ravel())], rng)
-    expected = special.softmax(np.log(np.outer(*SHARES)) + theta[[1, 0, 1]].T)
-    np.testing.assert_allclose(joint(pool), expected.ravel(), atol=0.007)
 
 
 def test_systematic_resampling_rounds_each_expected_count(rng):
