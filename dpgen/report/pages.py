@@ -40,6 +40,7 @@ def _environment() -> jinja2.Environment:
         "score": _score,
         "figures": _figures,
         "percent": _percent,
+        "bound": _bound,
         "plain": _plain,
         "short": _short,
         "place": _place,
@@ -64,6 +65,11 @@ def _figures(value: float | None) -> str:
 
 def _percent(proportion: float, places: int = 1) -> str:
     return "none" if math.isnan(proportion) else f"{proportion:z,.{places}%}"
+
+
+def _bound(proportion: float) -> str:
+    """Rounded up, so that it stays a bound."""
+    return f"{math.ceil(round(1000 * proportion, 6)) / 1000:.1%}"
 
 
 def _plain(number: float) -> str:

@@ -1,8 +1,10 @@
 """RUN/report.html. It is a function of the run folder alone, so it is as private as the rest."""
 
 import math
-from collections.abc import Mapping, Sequence
-from itertools import combinations, product
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -10,18 +12,21 @@ import numpy as np
 from dpgen.marginals.marginal import Axis
 from dpgen.privacy.laplace import noise_scale
 from dpgen.release.config import MAX_ROWS, load_config
+from dpgen.release.error_bounds import ErrorBound, error_bounds
 from dpgen.release.fit_check import SDS_95, MeasuredFit
-from dpgen.release.folder import CONFIG, StoredRun
+from dpgen.release.folder import CONFIG, SYNTHETIC, StoredRun
 from dpgen.report.budget import best_guess, spending
 from dpgen.report.pages import MOST_CHARTS, MOST_LINES, MOST_MAPPED_COLUMNS, Chart, chart, render
 from dpgen.tables.coding import Coding
-from dpgen.tables.schema import Category, Schema
+from dpgen.tables.read import read_unclamped
+from dpgen.tables.schema import Category
+from dpgen.tables.source import Dialect
 from dpgen.version import VERSION
 
 MOST_MARGINAL_CHARTS = 6
 MOST_LISTED_MARGINALS = 150
-MOST_NAMED = 20
-MOST_DOUBT = 0.05  # on a pair that counts as well measured, as a proportion of the rows
+MOST_LISTED_PAIRS = 500
+MOST_NAMED, MOST_NAMED_GROUPS = 20, 60
 WEAK_EPSILON = 5  # from here the bound on a guess rounds up to certainty
 
 
@@ -54,7 +59,9 @@ def run_page(run: StoredRun) -> bytes:
         marginals=marginals,
         most_listed=MOST_LISTED_MARGINALS,
         marginal_charts=marginal_charts,
-        links=_links(names, run.schema.target, pair_doubts(fits, run.schema)),
+        most_named=MOST_NAMED,
+        all_pairs=math.comb(len(names), 2),
+        pairs=_pairs(run),
     )
 
 
@@ -69,28 +76,45 @@ def _count_margin(run: StoredRun) -> float:
     return SDS_95 * float(np.median([measured.sd for measured in one_way]))
 
 
-def _links(
-    names: Sequence[str], target: str | None, doubts: Mapping[tuple[int, int], float]
-) -> dict[str, Any]:
-    def state(a: int, b: int) -> str:
-        if (a, b) not in doubts:
-            return "unmeasured"
-        return "well" if doubts[a, b] <= MOST_DOUBT else "rough"
+def pair_bounds(run: StoredRun) -> list[ErrorBound]:
+    """For synthetic.csv as it was written, with its rules applied and its own number of rows."""
+    if run.mixture is None or not run.answers.marginals:
+        return []
+    rows = read_unclamped(run.sound(SYNTHETIC), replace(run.schema, missing=()), Dialect())
+    codes = run.mixture.coding.encode(rows)
+    return error_bounds(run.answers, codes, run.privacy["epsilon"] is not None)
 
-    partners: list[dict[str, list[str]]] = []
-    for a in range(len(names)):
-        partners.append({"well": [], "rough": [], "unmeasured": []})
-        for b, name in enumerate(names):
-            if a != b:
-                partners[a][state(a, b)].append(name)
-    mapped = range(len(names) if len(names) <= MOST_MAPPED_COLUMNS else 0)
+
+def _pairs(run: StoredRun) -> dict[str, Any] | None:
+    if not (found := pair_bounds(run)):
+        return None
+    assert run.mixture is not None
+    coding, names = run.mixture.coding, list(run.schema.columns)
+    target = names.index(run.schema.target) if run.schema.target else None
+    bounds = {pair.marginal.columns: pair.bound for pair in found}
+    with_target = [pair for pair in found if target in pair.marginal.columns]
+    listed = sorted(found, key=lambda pair: pair.bound)[:MOST_LISTED_PAIRS]
+    partners = {at for pair in with_target for at in pair.marginal.columns}
+    axes = (axis for pair in (*with_target, *listed) for axis in pair.marginal.axes)
+    merged = {
+        (axis.column, axis.size, axis.groups.tobytes()): axis
+        for axis in axes
+        if axis.size < len(axis.groups) or names[axis.column] in coding.bins
+    }
+    labels = coding.labels
     return {
-        "pairs": {kind: sum(len(each[kind]) for each in partners) // 2 for kind in partners[0]},
-        "partners": dict(zip(names, partners, strict=True)),
-        "map": [[state(a, b) for b in range(a)] for a in mapped],
-        "target": target,
-        "limit": MOST_DOUBT,
-        "most_named": MOST_NAMED,
+        "bounds": bounds,
+        "median": median(bounds.values()),
+        "top": max(*bounds.values(), 0.01),
+        "mapped": len(names) <= MOST_MAPPED_COLUMNS,
+        "listed": listed,
+        "most_groups": MOST_NAMED_GROUPS,
+        "with_target": with_target,
+        "without_target": [name for at, name in enumerate(names) if at not in {*partners, target}],
+        "groups": [
+            (names[axis.column], _group_labels(axis, coding, labels[axis.column]))
+            for _, axis in sorted(merged.items())
+        ],
     }
 
 
@@ -122,26 +146,3 @@ def _group_labels(axis: Axis, coding: Coding, labels: list[str]) -> list[str]:
         else:
             named.append(" or ".join(members))
     return named
-
-
-def pair_doubts(fits: Sequence[MeasuredFit], schema: Schema) -> dict[tuple[int, int], float]:
-    """For each measured pair, both ways round: the noise or the gap on it, whichever is larger.
-
-    A pair takes its best measurement. A parity is two counts, which do not give a pair's table.
-    A pair is no surer than a category's own counts: merged bins keep a trend, but merging a
-    thousand codes into five groups says little of any of them.
-    """
-    one_way = zip(fits, schema.columns.values(), strict=False)
-    own = [fit.noise if isinstance(column, Category) else 0 for fit, column in one_way]
-    doubts: dict[tuple[int, int], float] = {}
-    for fit in fits[len(own) :]:
-        if fit.marginal.parity:
-            continue
-        shape = fit.marginal.shape
-        errors = (fit.synthetic - fit.measured).reshape(shape)
-        for one, other in combinations(np.flatnonzero(np.array(shape) > 1), 2):
-            on_pair = errors.sum(axis=tuple(set(range(len(shape))) - {one, other}))
-            a, b = fit.columns[one], fit.columns[other]
-            doubt = max(fit.noise_on(on_pair.size), np.abs(on_pair).sum() / 2, own[a], own[b])
-            doubts[a, b] = doubts[b, a] = min(doubt, doubts.get((a, b), math.inf))
-    return doubts

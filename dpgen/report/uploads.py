@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 import pandas as pd
@@ -21,7 +21,7 @@ from dpgen.release.config import Config, TrackingConfig
 from dpgen.release.folder import MANIFEST, read_manifest, read_run
 from dpgen.report.budget import spending
 from dpgen.report.plots import named
-from dpgen.report.run_page import MOST_DOUBT, pair_doubts
+from dpgen.report.run_page import pair_bounds
 from dpgen.report.tracking import Sender, Upload, send
 
 log = logging.getLogger(__name__)
@@ -87,12 +87,14 @@ def _summary(folder: Path) -> dict[str, float]:
     run = read_run(folder)
     summary = {f"budget/{stage.name}": stage.share for stage in spending(run.privacy)}
     if fits := run.fits:
-        doubts = pair_doubts(fits, run.schema).values()
+        bounds = [pair.bound for pair in pair_bounds(run)]
         summary |= {
             "fit/gap": fmean(fit.gap for fit in fits),
             "fit/noise": fmean(fit.noise for fit in fits),
-            "fit/well_measured_pairs": sum(int(doubt <= MOST_DOUBT) for doubt in doubts) // 2,
+            "fit/measured_pairs": len(bounds),
         }
+        if bounds:
+            summary["fit/median_error_bound"] = median(bounds)
     return summary
 
 

@@ -9,13 +9,10 @@ import pytest
 
 import dpgen
 from dpgen.api import train as train_module
-from dpgen.marginals.marginal import Axis, Marginal
 from dpgen.release.folder import read_run
 from dpgen.report.budget import best_guess, spending
-from dpgen.report.measured_fit import Fit, measured_fits, pair_doubts
 from dpgen.report.pages import MOST_LINES, chart
-from dpgen.report.run_page import run_page
-from dpgen.tables.schema import load_schema
+from dpgen.report.run_page import pair_bounds, run_page
 from tests.support import FITTED_METHODS, QUICK, SCHEMA, patients, words
 
 BITS = {"columns": {name: {"type": "category", "values": [0, 1]} for name in "abc"}}
@@ -44,7 +41,7 @@ def test_a_private_page_states_the_claim_and_needs_nothing_but_the_folder(train,
     page = words(run.path / "report.html")
     for claim in ("May be published", "ε = 0.5", "δ = 0.00001", "1.65 times", "63 times in 100"):
         assert claim in page
-    assert "any link between columns is chance" in page
+    assert "any dependence between columns is chance" in page
     assert "report.html" in json.loads((run.path / "run.json").read_text())["sha256"]
     moved = shutil.copytree(run.path, tmp_path / "elsewhere")
     assert run_page(read_run(moved)) == (run.path / "report.html").read_bytes()
@@ -74,7 +71,7 @@ def test_the_page_names_the_unit_and_what_the_schema_took_from_the_rows(train):
         "3 columns",
         "adding or removing one person",
         "drafted from the real rows",
-        "found under the guarantee for age, ward.",
+        "estimated privately for age, ward.",
         "Bounds and categories that the schema left out",
     ):
         assert claim in page
@@ -88,45 +85,38 @@ def test_the_bound_on_a_guess_is_that_of_randomised_response_rounded_up():
     assert best_guess(1e6, 1e-5) == 100
 
 
-def test_only_the_pair_that_was_counted_is_vouched_for(train):
+def test_only_the_pair_that_was_counted_has_a_bound_and_it_is_of_the_rows_written(train):
     config = QUICK | {"workload": {"sets": [["a", "b"]]}}
-    page = words(train(bits(5000), BITS, method="hdmm", config=config).path / "report.html")
-    assert "1 of 3 pairs of columns well measured" in page
-    assert "a is well measured with b." in page
-    assert "not measured (2)" in page
+    many, one = (train(bits(5000), BITS, method="hdmm", config=config, rows=n) for n in (5000, 1))
+    (pair,) = pair_bounds(many._stored)
+    real, made = (
+        rows.astype(int).value_counts(["a", "b"]) for rows in (bits(5000), many.synthetic)
+    )
+    assert real.sub(made, fill_value=0).abs().sum() / 10_000 <= pair.bound < 0.02
+    assert pair_bounds(one._stored)[0].bound > 0.45
+    page = words(many.path / "report.html")
+    assert "on the 1 of 3 pairs of columns that were measured" in page
+    assert f"a · b 2×2 {np.ceil(1000 * pair.bound) / 10}%" in page
+    assert "a · c" not in page
+    for caveat in ("not measured (2)", "Rare subgroups", "inside a group", "Regression coeff"):
+        assert caveat in page
 
 
-def doubts(*fits, own_sd=0.0, kind=None):
-    """Of four columns, whose own counts have this noise."""
-    schema = load_schema({"columns": dict.fromkeys("abcd", kind or BITS["columns"]["a"])})
-    half = np.full(2, 0.5)
-    one_way = [Fit(Marginal((Axis.whole(at, 2),)), half, half, own_sd) for at in range(4)]
-    return pair_doubts([*one_way, *fits], schema)
+def test_the_page_lists_the_groups_that_a_bound_is_for(train):
+    run = train(patients(3000), method="privbayes")
+    page = words(run.path / "report.html")
+    axes = [axis for pair in pair_bounds(run._stored) for axis in pair.marginal.axes]
+    sizes = {axis.size for axis in axes if axis.column == 0}
+    assert sizes
+    assert all(f"age in {size} groups: 0 to" in page for size in sizes)
 
 
-def test_a_pair_is_doubted_for_its_noise_or_its_gap_and_takes_its_best_measurement():
-    triple = Marginal(tuple(Axis.whole(column, 2) for column in (0, 1, 3)))
-    even = np.full(8, 1 / 8)
-    linked = even + np.repeat([1, -1, -1, 1], 2) / 16  # only the first two columns
-    misfit = Fit(triple, even, linked, 0)
-    assert [doubts(misfit)[pair] for pair in [(0, 1), (0, 3), (3, 1)]] == [0.25, 0, 0]
-
-    noise = np.random.default_rng(0).normal(0, 0.01, (20_000, 4, 2)).sum(axis=2)
-    noisy = Fit(triple, even, even, 0.01)
-    assert doubts(noisy)[0, 3] == pytest.approx(np.abs(noise).sum(axis=1).mean() / 2, rel=0.02)
-    assert doubts(noisy, misfit)[0, 1] == doubts(noisy)[0, 1]
-    assert not doubts(Fit(Marginal(triple.axes, parity=True), even[:2], even[:2], 0))
-
-    assert doubts(misfit, own_sd=0.1)[0, 3] == pytest.approx(0.1 * (2 / np.pi) ** 0.5)
-    assert doubts(misfit, own_sd=0.1, kind={"type": "integer", "min": 0, "max": 1})[0, 3] == 0
-
-
-def test_the_error_bars_hold_the_real_shares_19_times_in_20(train):
+def test_the_error_bars_hold_the_real_proportions_19_times_in_20(train):
     schema = {"columns": {name: {"type": "category", "values": [*range(12)]} for name in "abcd"}}
     codes = np.random.default_rng(0).integers(12, size=(20_000, 2))[:, [0, 0, 1, 1]]
     stored = train(pd.DataFrame(codes, columns=[*"abcd"]), schema)._stored
     inside = []
-    for fit in measured_fits(stored):
+    for fit in stored.fits:
         cells = [axis.groups[codes[:, axis.column]] for axis in fit.marginal.axes]
         true = np.bincount(np.ravel_multi_index(cells, fit.marginal.shape), None, fit.marginal.size)
         inside += list(np.abs(true / len(codes) - fit.measured) <= fit.margin)
@@ -134,9 +124,9 @@ def test_the_error_bars_hold_the_real_shares_19_times_in_20(train):
     assert np.mean(inside) == pytest.approx(0.95, abs=0.035)
 
 
-def test_an_error_in_the_noisy_count_does_not_move_the_measured_shares(train):
+def test_an_error_in_the_noisy_count_does_not_move_the_measured_proportions(train):
     stored = train(bits(5000), BITS, method="independent")._stored
-    for fit in measured_fits(replace(stored, noisy_rows=6000)):
+    for fit in replace(stored, noisy_rows=6000).fits:
         assert fit.measured == pytest.approx([0.5, 0.5], abs=0.02)
 
 

@@ -159,8 +159,9 @@ def test_each_stage_has_its_curve_and_epsilon_rises_to_the_claim(tracked):
     stages = {spend["stage"] for spend in dpgen.load(tracked / "run").privacy["spends"]}
     assert {point["stage"] for point in stored.history} == stages
     assert sum(stored.summary[f"budget/{stage}"] for stage in stages) == pytest.approx(1, abs=1e-3)
-    pairs = stored.summary["fit/well_measured_pairs"]
-    assert f"<strong>{pairs} of 10</strong>" in (tracked / "run/report.html").read_text()
+    pairs = stored.summary["fit/measured_pairs"]
+    assert f"on the {pairs} of 10 pairs" in (tracked / "run/report.html").read_text()
+    assert 0 < stored.summary["fit/median_error_bound"] < 1
 
 
 def test_the_names_are_the_configs_and_the_artifact_is_the_whole_run(tracked):
