@@ -30,6 +30,8 @@ FILES = [
     "subgroups.csv",
     "effects.csv",
     "matches.csv",
+    "table_one.csv",
+    "correlations.csv",
     "review.xlsx",
     "review_key.csv",
     "utility.html",

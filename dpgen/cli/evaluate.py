@@ -110,6 +110,8 @@ def run_utility(**options: Any) -> None:
             f"{ways}-way marginal error: mean {rows['error'].mean():.4f}, worst "
             f"{rows['error'].max():.4f} (independent: mean {rows['independent_error'].mean():.4f})"
         )
+    if marked := result.table_one.loc[result.table_one["marked"], "column"].nunique():
+        print(f"Table 1 marks a large discrepancy in {marked:,} column(s).")
     for name, value in result.overall.items():
         if not name.startswith("independent_"):
             baseline = result.overall[f"independent_{name}"]

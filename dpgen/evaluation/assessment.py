@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import pandas as pd
 from dpgen.common.progress import Progress, Watcher, silent
 from dpgen.estimation.mixture import Mixture
 from dpgen.estimation.pool import Pool
+from dpgen.evaluation.descriptives import correlations, table_one
 from dpgen.evaluation.marginal_errors import (
     decile_coding,
     marginal_errors,
@@ -68,6 +69,8 @@ class Utility:
         subgroups: The sizes and outcome rates of small groups.
         effects: The logistic model's coefficients on each table.
         matches: The proportion of rows that equal a real one.
+        table_one: Means, sds, quantiles and proportions, with large discrepancies marked.
+        correlations: Pearson's and Spearman's, for each pair of numbers or two-valued categories.
     """
 
     marginals: pd.DataFrame
@@ -77,6 +80,8 @@ class Utility:
     subgroups: pd.DataFrame
     effects: pd.DataFrame | None
     matches: pd.DataFrame
+    table_one: pd.DataFrame = field(default_factory=pd.DataFrame)
+    correlations: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
 def assess(tables: Tables, workload: Workload, coding: Coding | None, watch: Watcher) -> Utility:
@@ -89,6 +94,7 @@ def assess(tables: Tables, workload: Workload, coding: Coding | None, watch: Wat
     watch(Progress("utility", 0, STEPS))
     marginals = marginal_errors(tables.synthetic, real)
     marginals["independent_error"] = marginal_errors(tables.independent, real)["error"]
+    described = table_one(tables.synthetic, real), correlations(tables.synthetic, real)
     watch(Progress("utility", 1, STEPS))
 
     overall: dict[str, float | None] = {}
@@ -116,7 +122,8 @@ def assess(tables: Tables, workload: Workload, coding: Coding | None, watch: Wat
     numeric = [name for name, column in schema.columns.items() if isinstance(column, Number)]
     regressions = regression_scores(sources, scored, numeric[:MOST_REGRESSIONS] if small else [])
     watch(Progress("utility", STEPS, STEPS))
-    return Utility(marginals, prediction, regressions, overall, subgroups, effects, matches)
+    found = marginals, prediction, regressions, overall, subgroups, effects, matches
+    return Utility(*found, *described)
 
 
 def _with_outcomes(tables: Tables) -> dict[str, Table]:

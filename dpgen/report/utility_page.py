@@ -10,11 +10,14 @@ import pandas as pd
 import xlsxwriter
 from scipy.stats import binom
 
+from dpgen.evaluation import descriptives
 from dpgen.evaluation.assessment import Tables, Utility
 from dpgen.evaluation.marginal_errors import SMALL_PROPORTION, decile_coding, marginal_errors
-from dpgen.report.pages import MOST_CHARTS, MOST_MAPPED_COLUMNS, Chart, chart, render
+from dpgen.report.pages import MOST_CHARTS, MOST_LINES, MOST_MAPPED_COLUMNS, Chart, chart, render
+from dpgen.tables.columns import Column, Date
 from dpgen.tables.export import write_text
 from dpgen.tables.features import WIDE_CATEGORY, wide_categories
+from dpgen.tables.schema import Schema
 
 MOST_PAIRS = 10
 MOST_GROUPS = 12
@@ -39,6 +42,9 @@ def utility_page(found: Utility, tables: Tables, epsilon: float | None, reviewed
         epsilon=epsilon,
         means=means.to_dict("index"),
         overall=found.overall,
+        table_one=_table_one(found.table_one, tables.real.schema),
+        limits=descriptives,
+        correlations=_correlations(found.correlations),
         column_charts=_column_charts(tables, _worst(columns, names, MOST_CHARTS), columns),
         pair_maps=_pair_maps(tables, _worst(columns, names, MOST_MAPPED_COLUMNS)),
         worst_pairs=pairs.nlargest(MOST_PAIRS, "error").to_dict("records"),
@@ -55,6 +61,59 @@ def utility_page(found: Utility, tables: Tables, epsilon: float | None, reviewed
         reviewed=reviewed,
         by_guessing=binom.interval(0.95, reviewed, 0.5),
     )
+
+
+def _table_one(lines: pd.DataFrame, schema: Schema) -> dict[str, Any]:
+    """Where not all columns or categories fit, the marked ones are kept first."""
+    marked = lines.groupby("column", sort=False)["marked"].any()
+    kept, columns = marked.astype(int).nlargest(MOST_CHARTS).index, []
+    for name, own in lines[lines["column"].isin(kept)].groupby("column", sort=False):
+        column, is_value = schema.columns[str(name)], own["statistic"] == "proportion"
+        values = own[is_value].sort_values(["marked", "real"], ascending=False)
+        shown = values[:MOST_LINES].sort_index().to_dict("records")
+        statistics = {
+            line["statistic"]: _spelt(line, column) for line in own[~is_value].to_dict("records")
+        }
+        columns.append(
+            {
+                "name": name,
+                "categories": {line["value"]: _spelt(line, column) for line in shown},
+                "others": len(values) - len(shown),
+                "statistics": statistics,
+            }
+        )
+    return {"columns": columns, "marked": marked.index[marked].tolist()}
+
+
+def _spelt(line: dict[Any, Any], column: Column) -> dict[str, Any]:
+    def spell(value: float) -> str:
+        if math.isnan(value):
+            return "none"
+        if line["statistic"] in ("proportion", "missing"):
+            return f"{value:.2%}" if 0 < value < 0.01 else f"{value:.1%}"
+        if isinstance(column, Date):
+            return f"{value:,.0f} days" if line["statistic"] == "sd" else column.shown(round(value))
+        return f"{value:,.0f}" if abs(value) >= 9999.5 else f"{value:z.4g}"
+
+    return line | {role: spell(line[role]) for role in ("real", "synthetic")}
+
+
+def _correlations(pairs: pd.DataFrame) -> dict[str, Any] | None:
+    """The maps hold the columns of the pairs that differ most."""
+    gaps = (pairs["synthetic_pearson"] - pairs["real_pearson"]).abs().dropna()
+    if gaps.empty:
+        return None
+    ranked = pairs.loc[gaps.sort_values(ascending=False, kind="stable").index]
+    names = pd.unique(pairs[["first", "second"]].to_numpy().ravel())
+    kept = set(pd.unique(ranked[["first", "second"]].to_numpy().ravel())[:MOST_MAPPED_COLUMNS])
+    return {
+        "names": [name for name in names if name in kept],
+        "columns": len(names),
+        "pairs": pairs.set_index(["first", "second"]).to_dict("index"),
+        "worst": ranked[:MOST_PAIRS].to_dict("records"),
+        "mean_gap": gaps.mean(),
+        "mean_size": pairs.loc[gaps.index, "real_pearson"].abs().mean(),
+    }
 
 
 def _worst(columns: pd.DataFrame, names: Sequence[str], most: int) -> list[str]:
