@@ -12,7 +12,7 @@ from tests.support import FITTED_METHODS, ROOT
 
 def test_the_public_names_are_these_and_all_resolve():
     functions = {"train", "load", "sample", "fit", "trajectory", "score", "study", "utility"}
-    functions |= {"draft_schema", "dry_run", "audit", "verify"}
+    functions |= {"draft_schema", "dry_run", "audit", "verify", "refit"}
     results = {"Plan", "Run", "Fit", "Trajectory", "Study", "Utility"}
     assert set(dpgen.__all__) == functions | results | {"InputError"}
     assert all(callable(getattr(dpgen, name)) for name in dpgen.__all__)

@@ -1,7 +1,7 @@
 """Making noisy marginals agree wherever they overlap, by inverse-variance weighting.
 
 Sets of columns are taken from the smallest up, as in PriView (Qardaji, Yang and Li 2014), so that
-a later correction leaves the earlier ones in place.
+a later correction leaves the earlier ones in place: exactly, unless it is on unequal groups.
 """
 
 from collections import defaultdict
@@ -18,7 +18,10 @@ from dpgen.marginals.marginal import Marginal, Measurement
 
 @dataclass
 class Estimate:
-    """A marginal's counts, and the variance of each, once the other measurements are used."""
+    """A marginal's counts once the other measurements are used, and the rough variance of each.
+
+    The variance leaves out some of the noise on a table's margins, which the model shares.
+    """
 
     counts: Floats
     variance: Floats
@@ -37,7 +40,8 @@ class _Margin:
         return Marginal(tuple(self.measured.marginal.axes[way] for way in self.ways))
 
     def _front(self, values: Floats) -> Floats:
-        table = values.reshape(self.measured.marginal.shape)
+        whole = self.measured.marginal
+        table = values if whole.parity else values.reshape(whole.shape)
         return np.moveaxis(table, self.ways, range(len(self.ways)))
 
     def observed(self) -> tuple[Floats, Floats]:
@@ -56,10 +60,11 @@ class _Margin:
 
 
 def consistent(measurements: Sequence[Measurement]) -> list[Estimate]:
-    estimates = [
-        Estimate(m.counts.astype(float), np.full(len(m.counts), m.interaction_sd**2))
-        for m in measurements
-    ]
+    estimates = []
+    for measured in measurements:
+        sd = measured.interaction_sd if len(measured.marginal.axes) > 1 else measured.sd
+        counts = measured.counts.astype(float)
+        estimates.append(Estimate(counts, np.full_like(counts, sd**2)))
     margins: dict[tuple[int, ...], list[_Margin]] = defaultdict(list)
     for measured, estimate in zip(measurements, estimates, strict=True):
         columns = measured.marginal.columns

@@ -31,7 +31,7 @@ def posterior(
     chance of the last. `evidence` is the table's degrees of freedom for each cell.
     """
     variances = least_variance + DISPERSIONS.to(noisy.device)[:, None] * expected**1.5
-    logs, means, squares = _given_variances(noisy, noise, expected, variances)
+    logs, means, spreads = _given_variances(noisy, noise, expected, variances)
 
     steps = torch.arange(len(DISPERSIONS), device=noisy.device)
     above = (steps - steps[:, None]).double()
@@ -42,13 +42,13 @@ def posterior(
     belief = (evidence * given_typical.log().sum(dim=1)).softmax(dim=0)
     weights = likelihoods * (mixing.T @ (belief[:, None] / given_typical))
     mean = (weights * means).sum(dim=0)
-    return mean, ((weights * squares).sum(dim=0) - mean**2).clamp(min=1e-30)
+    return mean, (weights * (spreads + (means - mean) ** 2)).sum(dim=0).clamp(min=1e-30)
 
 
 def _given_variances(
     noisy: torch.Tensor, noise: torch.Tensor, expected: torch.Tensor, variances: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The log likelihood, and the posterior's first two moments, under each prior variance.
+    """The log likelihood, and the posterior's mean and variance, under each prior variance.
 
     The prior is a normal cut at zero, or a spike and a half-normal with the same two moments.
     """
@@ -67,7 +67,9 @@ def _given_variances(
 
     chance = (in_slab - logs).exp()
     mills = (-(z**2) / 2 - positive).exp() / math.sqrt(2 * math.pi)
-    return logs, chance * sd * (z + mills), chance * sd**2 * (1 + z * (z + mills))
+    # Central moments, as raw ones would cancel where the noise is tiny beside the mean.
+    spreads = chance * sd**2 * (1 - mills * (z + mills) + (1 - chance) * (z + mills) ** 2)
+    return logs, chance * sd * (z + mills), spreads
 
 
 def _log_ndtr(z: torch.Tensor) -> torch.Tensor:

@@ -13,7 +13,7 @@ from dpgen.privacy.ledger import Allowance
 from tests.support import handle
 
 SIZES = (2, 3)
-SHARES = [np.array([0.5, 0.5]), np.array([0.5, 0.3, 0.2])]
+PROPORTIONS = [np.array([0.5, 0.5]), np.array([0.5, 0.3, 0.2])]
 JOINT = Marginal((Axis.whole(0, 2), Axis.whole(1, 3)))
 REAL = np.array([[0, 0]] * 500 + [[1, 1]] * 300 + [[1, 2]] * 200)
 
@@ -24,7 +24,7 @@ def rng():
 
 
 def independent(rows, rng):
-    return Pool.of_mixture([shares[None] for shares in SHARES], rows, rng)
+    return Pool.independent(PROPORTIONS, rows, rng)
 
 
 def joint(pool):
@@ -32,7 +32,7 @@ def joint(pool):
 
 
 def discriminator(rng):
-    return new_pair(Architecture(SIZES, 2, 2, 8), SHARES, rng)[1]
+    return new_pair(Architecture(SIZES, 2, 2, 8), PROPORTIONS, rng)[1]
 
 
 @pytest.mark.parametrize("blocks_in_memory", [99, 2, 0])

@@ -22,7 +22,7 @@ from tests.support import SCHEMA, patients
 
 def stopped_and_resumed():
     run = training("mwem")
-    stop = mock.patch.object(PrivateCodes, "select_marginal", side_effect=KeyboardInterrupt)
+    stop = mock.patch.object(PrivateCodes, "choice_of_marginal", side_effect=KeyboardInterrupt)
     with stop, pytest.raises(KeyboardInterrupt):
         run()
     return run(resume=True)
@@ -56,7 +56,7 @@ CASES = {method: training(method) for method in list(METHODS)} | {
 # For each of the curator's methods, a case that must call it.
 CALLED_BY = {
     "counts": "independent",
-    "links": "boosted-gan",
+    "interactions": "boosted-gan",
     "choose": "mwem",
     "draw": "dualquery",
     "sampled_sum": "dpgan",

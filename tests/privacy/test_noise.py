@@ -9,7 +9,7 @@ from dpgen.marginals.marginal import Axis, Marginal
 from dpgen.privacy.curator import NoiselessCurator, secret_generator
 from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.mechanisms import SubsampledGaussian
-from dpgen.privacy.table import MIN_NOISY_ROWS, PrivateTable
+from dpgen.privacy.table import MIN_NOISY_ROWS, PrivateTable, floored
 from dpgen.synthesizers.columns import measure_columns
 from dpgen.tables.schema import load_schema
 from dpgen.tables.table import Table
@@ -25,7 +25,7 @@ def zeros(rows, columns, gate):
 def test_a_counts_noise_ignores_the_rows_and_the_columns(rows, columns):
     gate = curator()
     table = zeros(rows, columns, gate)
-    errors = np.array([table.count(Allowance("count", 0.005)) - rows for _ in range(3000)])
+    errors = np.array([table.count(Allowance("count", 0.005)).counts - rows for _ in range(3000)])
     assert abs(errors.mean()) < 0.6
     assert errors.std() == pytest.approx(10, rel=0.05)
     assert spends(gate) == [
@@ -35,7 +35,7 @@ def test_a_counts_noise_ignores_the_rows_and_the_columns(rows, columns):
 
 def test_the_noisy_count_has_a_floor():
     table = zeros(1, 1, curator())
-    assert min(table.count(Allowance("count", 1e-6)) for _ in range(50)) == MIN_NOISY_ROWS
+    assert min(floored(table.count(Allowance("count", 1e-6))) for _ in range(50)) == MIN_NOISY_ROWS
 
 
 def test_a_marginal_gets_whole_noise_of_the_booked_size_in_every_cell():
@@ -84,8 +84,8 @@ def test_the_secret_generator_is_chacha20_and_uses_its_whole_key():
     assert len({secret_generator(1 << bit).bytes(16) for bit in range(256)}) == 256
 
 
-def test_the_non_private_baseline_measures_links_without_noise():
+def test_the_non_private_baseline_measures_interactions_without_noise():
     private = handle([[0, 0], [1, 1], [1, 1]], (2, 2), NoiselessCurator(0))
     pair = Marginal((Axis.whole(0, 2), Axis.whole(1, 2)))
-    measured = private.measure_links(pair, Allowance("marginals", 1e-3))
+    measured = private.measure_interactions(pair, Allowance("marginals", 1e-3))
     assert measured.counts == pytest.approx([1, 0, 0, 2])

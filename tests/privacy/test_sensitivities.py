@@ -5,12 +5,14 @@ import pytest
 import torch
 
 from dpgen.gan.networks import Architecture, new_pair
+from dpgen.marginals.candidates import ColumnSet, candidate_sets
 from dpgen.marginals.marginal import Axis, CodedRows, Marginal
 from dpgen.privacy import best_mixture
 from dpgen.privacy.best_mixture import best_mixture_error
 from dpgen.privacy.handle import dependence
 from dpgen.privacy.ledger import Allowance
 from tests.privacy.replay import move_of, worst_step
+from tests.support import handle
 
 
 @pytest.mark.parametrize("opacus", [False, True])
@@ -19,16 +21,52 @@ def test_a_step_stays_within_its_clip_where_no_fake_cancels_the_row(opacus):
     assert move == pytest.approx(1, abs=1e-3)
 
 
-@pytest.mark.parametrize("wild", [0.0, -5.0, 1e30, np.inf, np.nan])
-def test_selecting_a_marginal_stays_within_its_bound_whatever_it_is_given(wild):
-    marginals = [Marginal((Axis.whole(column, 2),)) for column in (0, 1, 0)]
-    estimates = [np.array([0.0, 0.0]), np.array([9.0, 9.0]), np.array([wild, wild])]
+WILD = [0.0, -5.0, 1e30, np.inf, -np.inf, np.nan]
 
-    def select(private):
-        discounts, weights = np.array([0, 0, wild]), np.array([50, 50, wild])
-        private.select_marginal(marginals, estimates, discounts, weights, Allowance("s", 1))
 
-    assert move_of(select) == pytest.approx(1)
+@pytest.mark.parametrize("wild", WILD)
+@pytest.mark.parametrize("given", ["estimates", "tolerances", "discounts", "weights", "all"])
+def test_choosing_a_marginal_stays_within_its_bound_whatever_it_is_given(given, wild):
+    """The added row raises the first marginal's error, and lowers the second's."""
+    sets = [ColumnSet((Marginal((Axis.whole(column, 2),)),)) for column in (0, 1, 0)]
+    public = {
+        "estimates": np.array([0.0, 0, 9, 9, 0, 0]),
+        "tolerances": np.zeros(6),
+        "discounts": np.zeros(6),
+        "weights": np.full(3, 50.0),
+    }
+    for name, values in public.items():
+        if given in (name, "all"):
+            values[-len(values) // 3 :] = wild
+
+    def choose(private):
+        private.choice_of_marginal(sets, **public).choose(Allowance("s", 1))
+
+    assert move_of(choose) == pytest.approx(1)
+
+
+def scores_of(codes, sizes, *given):
+    return handle(codes, sizes).choice_of_marginal(*given)._scores
+
+
+def test_any_row_moves_the_score_of_every_resolution_by_its_weight_at_most():
+    rng, sizes = np.random.default_rng(0), (9, 3, 2)
+    proportions = [rng.dirichlet(np.ones(size)) for size in sizes]
+    sets = candidate_sets(proportions, {0: proportions[0][:8]}, 1000, rng)
+    marginals = [marginal for each in sets for marginal in each.marginals]
+    cells, codes = sum(m.size for m in marginals), rng.integers(sizes, size=(200, 3))
+    estimates, tolerances, discounts = rng.normal([[5], [1], [0]], 3, (3, cells))
+    weights = rng.uniform(0.1, 1, len(marginals))
+    given = sizes, sets, estimates, tolerances, discounts, weights
+
+    before = scores_of(codes, *given)
+    true = np.concatenate([CodedRows(codes).counts(marginal) for marginal in marginals])
+    excess = np.maximum(np.abs(true - estimates) - tolerances, 0) - discounts
+    owners = np.repeat(np.arange(len(marginals)), [marginal.size for marginal in marginals])
+    assert len(marginals) > len(sets)
+    assert before == pytest.approx(weights * np.bincount(owners, excess))
+    moves = [scores_of([row, *codes], *given) - before for row in np.ndindex(sizes)]
+    assert np.abs(moves / weights).max() == pytest.approx(1)
 
 
 @pytest.mark.parametrize("scale", [1.0, 1e30, np.nan])

@@ -33,7 +33,10 @@ def test_a_run_of_format_1_opens_whole():
     run = dpgen.load(STORED)
     assert run.privacy["epsilon"] == load_config(STORED / "config.yaml", {}).epsilon == 8
     assert len(run.synthetic) == 20
-    assert dpgen.verify(run)["passed"]
+    found = dpgen.verify(run)
+    assert found["recomputed_epsilon"] <= 8
+    # Its 1,000 weighted rows are far from its tables of 800 cells.
+    assert found["problems"] == [found["misfit"]]
     rows = dpgen.sample(run, 5000, seed=0)
     assert rows["age"].mean() == pytest.approx(55, abs=1.5)
     assert np.mean(rows["packs"].isna() == (rows["smokes"] == "no")) > 0.95

@@ -8,6 +8,7 @@ import torch
 import yaml
 
 import dpgen
+from dpgen.marginals.marginal import Marginal, Measurement
 from dpgen.privacy import discriminators
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.table import PrivateTable
@@ -35,7 +36,8 @@ def test_an_extreme_epsilon_runs_within_its_claim(train, epsilon):
 
 
 def test_the_plan_follows_the_noisy_count_and_never_the_true_one(train, monkeypatch):
-    monkeypatch.setattr(PrivateTable, "count", lambda *_: 120)
+    count = Measurement(Marginal(()), np.array([120.0]), 1)
+    monkeypatch.setattr(PrivateTable, "count", lambda *_: count)
     plans, gradient_of = [], PrivateCodes.gradient_of
 
     def watched(self, discriminator, plan):

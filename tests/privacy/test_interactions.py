@@ -15,23 +15,23 @@ def test_a_row_in_any_cell_moves_the_whole_numbers_by_the_sensitivity(shape):
     for cell in np.ndindex(shape):
         neighbour = counts.copy()
         neighbour[cell] += 1
-        change = strategy.stressed(neighbour) - strategy.stressed(counts)
+        change = strategy.weighted(neighbour) - strategy.weighted(counts)
         assert np.array_equal(change, change.round())
         assert np.linalg.norm(change) == pytest.approx(strategy.sensitivity(shape))
-    np.testing.assert_allclose(strategy.unstressed(strategy.stressed(counts)), counts, atol=1e-9)
+    np.testing.assert_allclose(strategy.unweighted(strategy.weighted(counts)), counts, atol=1e-9)
 
 
-def test_the_noise_is_as_stated_and_smaller_on_a_link_than_a_plain_measurements():
+def test_the_noise_is_as_stated_and_smaller_on_an_interaction_than_a_plain_measurements():
     gate, marginal = curator(), Marginal((Axis.whole(0, 2), Axis.whole(1, 2)))
     private = handle([[0, 0]] * 30, (2, 2), gate)
-    measured = [private.measure_links(marginal, Allowance("m", 0.005)) for _ in range(4000)]
+    measured = [private.measure_interactions(marginal, Allowance("m", 0.005)) for _ in range(4000)]
     errors = np.array([each.counts for each in measured]) - [30, 0, 0, 0]
     one = measured[0]
     assert np.abs(errors.mean(axis=0)).max() < 0.6
     assert errors.std() == pytest.approx(one.sd, rel=0.03)
-    assert (errors @ [1, -1, -1, 1]).std() / 2 == pytest.approx(one.link_sd, rel=0.03)
-    assert (errors @ [1, 1, -1, -1]).std() / 2 == pytest.approx(one.stress * one.link_sd, rel=0.03)
-    assert one.link_sd < 0.7 * 10
+    assert (errors @ [1, -1, -1, 1]).std() / 2 == pytest.approx(one.interaction_sd, rel=0.03)
+    assert (errors @ [1, 1, -1, -1]).std() / 2 == pytest.approx(one.main_effect_sd, rel=0.03)
+    assert one.interaction_sd < 0.7 * 10
     assert spends(gate) == [
         {"stage": "m", "count": 4000, "mechanism": "gaussian", "noise_multiplier": 10}
     ]
