@@ -1,0 +1,1 @@
+"""Regression models on plain tables: formulas, families, and statistics of single rows."""

@@ -1,0 +1,188 @@
+"""A regression model: a formula and a family, which turn a table into a design matrix."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import product
+from typing import Literal, Self, TypeAlias, get_args
+
+import numpy as np
+
+from dpgen.common.errors import OptionError, quote
+from dpgen.common.settings import Settings
+from dpgen.common.types import Bools, Floats
+from dpgen.regression.formula import Formula, Product, Variable, column_variable, parse_formula
+from dpgen.tables.columns import Number
+from dpgen.tables.features import MAX_TERMS, terms_of
+from dpgen.tables.schema import Schema
+from dpgen.tables.table import Table
+
+Family: TypeAlias = Literal["binomial", "gaussian", "poisson", "cox"]
+INTERCEPT = "intercept"
+
+
+class Analysis(Settings):
+    """An entry of a config's `analyses`. The family is by default the outcome's usual one."""
+
+    formula: str
+    family: Family | None = None
+
+
+@dataclass(frozen=True)
+class Term:
+    """A column of the design matrix: a product of numbers and of indicators of levels."""
+
+    name: str
+    factors: tuple[tuple[Variable, int | None], ...]
+
+
+@dataclass(frozen=True)
+class Design:
+    """The complete rows of a table. `kept` says which those are."""
+
+    x: Floats
+    y: Floats
+    time: Floats | None
+    kept: Bools
+
+
+@dataclass(frozen=True)
+class Model:
+    formula: str
+    family: Family
+    outcome: Variable  # a number; 0 or 1 for binomial, and for cox's event
+    time: Variable | None
+    terms: tuple[Term, ...]  # the intercept first, unless the family is cox
+
+    @classmethod
+    def parse(cls, formula: str, family: str | None, schema: Schema) -> Self:
+        """Raises an OptionError that names the term at fault."""
+        parsed = parse_formula(formula, schema)
+        chosen = _family(parsed, family, schema)
+        terms = [] if chosen == "cox" else [Term(INTERCEPT, ())]
+        for own in parsed.products:
+            terms += _terms(own, parsed.products, MAX_TERMS - len(terms))
+        if not terms:
+            raise OptionError("formula", "a Cox model needs a predictor.")
+        names = [term.name for term in terms]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise OptionError("formula", f"two terms would be named {quote(twice[0])}.")
+        return cls(formula, chosen, _as_number(parsed.outcome, schema), parsed.time, tuple(terms))
+
+    @classmethod
+    def of_target(cls, schema: Schema, rows: Table | None = None) -> Self:
+        """The target's logistic model on all other columns, which keeps incomplete rows.
+
+        A missing value has a term of its own, and a missing number takes the mean of `rows`.
+        """
+        target, terms = schema.outcome()[0], [Term(INTERCEPT, ())]
+        for term in terms_of(schema):
+            known = term.of(rows) if rows and term.numeric else np.zeros(1)
+            fill = float(np.nanmean(known)) if not np.isnan(known).all() else 0.0
+            variable = Variable(
+                term.name, frozenset([term.column]), partial(_filled, term.of, fill)
+            )
+            terms.append(Term(term.name, ((variable, None),)))
+        outcome = _as_number(column_variable(target, schema), schema)
+        return cls(f"{target} ~ .", "binomial", outcome, None, tuple(terms))
+
+    @property
+    def names(self) -> list[str]:
+        return [term.name for term in self.terms]
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        """The outcome, any time, and then each predictor once."""
+        predictors = [variable for term in self.terms for variable, _ in term.factors]
+        return list(dict.fromkeys([self.outcome, *filter(None, [self.time]), *predictors]))
+
+    @property
+    def columns(self) -> frozenset[str]:
+        return frozenset().union(*(variable.columns for variable in self.variables))
+
+    def same_as(self, other: "Model") -> bool:
+        """Whether they differ at most in the order of their terms."""
+        own, others = ({frozenset(name.split(":")) for name in m.names} for m in (self, other))
+        same_outcome = (self.outcome, self.time) == (other.outcome, other.time)
+        return self.family == other.family and same_outcome and own == others
+
+    def design(self, table: Table) -> Design:
+        """Rows that lack a value are left out, as R and Stata leave them."""
+        values = {variable: variable.values(table) for variable in self.variables}
+        kept = ~np.any([np.isnan(each) for each in values.values()], axis=0)
+        values = {variable: each[kept] for variable, each in values.items()}
+        x = np.ones((kept.sum(), len(self.terms)), order="F")
+        for at, term in enumerate(self.terms):
+            for variable, level in term.factors:
+                x[:, at] *= values[variable] if level is None else values[variable] == level
+        return Design(x, values[self.outcome], values[self.time] if self.time else None, kept)
+
+
+def _filled(values: Callable[[Table], Floats], fill: float, table: Table) -> Floats:
+    return np.nan_to_num(values(table), nan=fill)
+
+
+def _terms(own: Product, products: tuple[Product, ...], most: int) -> list[Term]:
+    """As in R, a category has a reference level only if the model has the product without it."""
+    present = {frozenset(), *map(frozenset, products)}
+    levels: list[list[int | None]] = [
+        [*range(frozenset(own) - {each} in present, len(each.levels))] if each.levels else [None]
+        for each in own
+    ]
+    if math.prod(map(len, levels)) > most:
+        name = ":".join(each.name for each in own)
+        raise OptionError("formula", f"{quote(name)} brings it to over {MAX_TERMS:,} terms.")
+    factors = (tuple(zip(own, chosen, strict=True)) for chosen in product(*levels))
+    return [Term(":".join(_name(*factor) for factor in each), each) for each in factors]
+
+
+def _name(variable: Variable, level: int | None) -> str:
+    if level is None:
+        return variable.name
+    text = variable.levels[level]
+    is_cut = variable.name not in variable.columns and text.startswith(("<", ">="))
+    return f"{variable.name}{'' if is_cut else '='}{text}"
+
+
+def _as_number(outcome: Variable, schema: Schema) -> Variable:
+    """A category counts 1 for the target's positive value, or else for its second."""
+    if not outcome.levels:
+        return outcome
+    if outcome.name == schema.target and schema.positive is not None:
+        positive = outcome.levels.index(schema.positive)
+    elif len(outcome.levels) == 2:
+        positive = 1
+    else:
+        raise OptionError(
+            "formula",
+            f"the outcome {quote(outcome.name)} has {len(outcome.levels)} values. Choose one, as "
+            f"in {outcome.name} == {quote(outcome.levels[-1])} ~ ...",
+        )
+
+    def values(table: Table) -> Floats:
+        levels = outcome.values(table)
+        return np.where(np.isnan(levels), np.nan, levels == positive)
+
+    return Variable(_name(outcome, positive), outcome.columns, values, binary=True)
+
+
+def _family(formula: Formula, family: str | None, schema: Schema) -> Family:
+    outcome, name = formula.outcome, quote(formula.outcome.name)
+    column = schema.columns.get(outcome.name)
+    number = column if isinstance(column, Number) else None
+    binary = bool(outcome.levels) or outcome.binary
+    binary |= number is not None and (number.min, number.max, number.places) == (0, 1, 0)
+    usual = "cox" if formula.time else "binomial" if binary else "gaussian"
+    known: dict[str, Family] = {each: each for each in get_args(Family)}
+    if (chosen := known.get(family or usual)) is None:
+        raise OptionError("family", f"unknown value {quote(family)}. Choose {', '.join(known)}.")
+    if (chosen == "cox") != bool(formula.time):
+        raise OptionError("family", "cox, and no other, takes the outcome Surv(time, event).")
+    if chosen in ("binomial", "cox") and not binary:
+        raise OptionError(
+            "formula", f"{name} should have two values. Compare it, as in {outcome.name} > 0."
+        )
+    if chosen == "poisson" and number is not None and number.min < 0:
+        raise OptionError("formula", f"{name} can be negative, so it is not a count for poisson.")
+    return chosen

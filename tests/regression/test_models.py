@@ -1,0 +1,117 @@
+"""Formulas and families, against statsmodels."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+
+from dpgen import InputError
+from dpgen.regression.fitting import ordinary_fit, regress
+from dpgen.regression.model import Model
+from dpgen.tables.read import read_table
+from dpgen.tables.schema import load_schema
+from dpgen.tables.source import Dialect
+
+SCHEMA = load_schema(
+    {
+        "columns": {
+            "age": {"type": "integer", "min": 20, "max": 80},
+            "body mass": {"type": "float", "min": 10, "max": 60, "nullable": True},
+            "sex": {"type": "category", "values": ["female", "male"]},
+            "ward": {"type": "category", "values": ["a", "b", "c", "unused"]},
+            "visits": {"type": "integer", "min": 0, "max": 99},
+            "days": {"type": "integer", "min": 0, "max": 999},
+            "ill": {"type": "category", "values": ["no", "yes"]},
+        }
+    }
+)
+
+
+@pytest.fixture(scope="module")
+def rows():
+    rng, size = np.random.default_rng(0), 600
+    age, male = rng.integers(20, 81, size), rng.random(size) < 0.5
+    frame = pd.DataFrame(
+        {
+            "age": age,
+            "body mass": np.where(rng.random(size) < 0.1, np.nan, rng.uniform(18, 40, size)),
+            "sex": np.where(male, "male", "female"),
+            "ward": rng.choice(["a", "b", "c"], size),
+            "visits": rng.negative_binomial(2, 30 / (30 + age)),
+            "days": rng.exponential(2000 / age).round(),
+            "ill": np.where(rng.random(size) < age / 120 + 0.2 * male, "yes", "no"),
+        }
+    )
+    table = read_table(frame, SCHEMA, Dialect(), "data")
+    return table, frame.assign(bmi=frame["body mass"], y=1 * (frame["ill"] == "yes"), m=1 * male)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "theirs", "their_family"),
+    [
+        ("ill ~ age * sex", None, "y ~ age * m", "Binomial"),
+        ("age >= 50 ~ log(`body mass`)", None, "I(1 * (age >= 50)) ~ np.log(bmi)", "Binomial"),
+        ("visits ~ I(age / 10) + age^2", "poisson", "visits ~ I(age / 10) + I(age**2)", "Poisson"),
+        ("`body mass` ~ 1", None, "bmi ~ 1", "Gaussian"),
+        ("days ~ sex:age", None, "days ~ sex:age", "Gaussian"),
+        ("ill ~ cut(age, 40, 60)", "gaussian", "y ~ C(age // 20 - age // 80)", "Gaussian"),
+    ],
+)
+def test_a_glm_agrees_with_statsmodels(rows, formula, family, theirs, their_family):
+    table, frame = rows
+    fitted = ordinary_fit(Model.parse(formula, family, SCHEMA), table)
+    expected = smf.glm(theirs, frame, family=getattr(sm.families, their_family)())
+    expected = expected.fit(cov_type="HC0")
+    assert (abs(fitted["mean"] - expected.params.to_numpy()) < 0.01 * fitted["sd"]).all()
+    np.testing.assert_allclose(fitted["sd"], expected.bse, rtol=0.01)
+
+
+def test_cox_agrees_with_statsmodels_and_its_influence_with_leaving_a_row_out(rows):
+    table, frame = rows
+    fitted = regress(model := Model.parse("Surv(days, ill) ~ age + sex", None, SCHEMA), table)
+    expected = smf.phreg("days ~ age + m", frame, status=frame["y"].to_numpy()).fit()
+    np.testing.assert_allclose(fitted.coefficients, expected.params, rtol=1e-3)
+    np.testing.assert_allclose(np.sqrt(fitted.model_variances / 600), expected.bse, rtol=1e-3)
+    change = fitted.coefficients - regress(model, table.take(slice(1, None))).coefficients
+    np.testing.assert_allclose(600 * change, fitted.influence[0], rtol=0.05)
+
+
+def test_terms_are_named_by_column_and_value():
+    model = Model.parse("ill ~ (AGE + cut(visits, 1, 5)) * sex - age:sex", None, SCHEMA)
+    assert model.names[1:5] == ["age", "cut(visits)=[1,5)", "cut(visits)>=5", "sex=male"]
+    assert model.names[5:] == ["cut(visits)=[1,5):sex=male", "cut(visits)>=5:sex=male"]
+
+
+def test_a_term_that_the_rows_do_not_determine_has_no_estimate(rows):
+    model = Model.parse("ill ~ ward + age + I(2 * age) + sex", None, SCHEMA)
+    fitted = ordinary_fit(model, rows[0]).set_index("term")["mean"]
+    assert list(fitted.index[fitted.isna()]) == ["ward=unused", "age", "I(2*age)"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "said"),
+    [
+        ("ill ~ agee", None, "'agee' is not a column. Did you mean 'age'"),
+        ("ill ~ body mass", None, "backticks"),
+        ("ill age", None, "outcome ~"),
+        ("~ age", None, "a column should come"),
+        ("ill ~ age +", None, "ends too soon"),
+        ("ill ~ age sex", None, "'sex' was not expected"),
+        ("ill ~ age + log(sex)", None, "at 'log.sex': 'sex' is a category"),
+        ("ill ~ __import__('os').system('true')", None, "'__import__' is not one of"),
+        ("ill ~ cut(age, 60, 40)", None, "rising numbers"),
+        ("ill ~ age - 1", None, "intercept"),
+        ("ill ~ ill", None, "both sides"),
+        ("ill ~ sex == mael", None, "Did you mean 'male'"),
+        ("ill ~ " + "(" * 500 + "age", None, "nested too deeply"),
+        ("ward ~ age", None, "has 4 values"),
+        ("age ~ sex", "binomial", "two values"),
+        ("ill ~ age", "cox", "Surv"),
+        ("Surv(days, ill) ~ 1", None, "needs a predictor"),
+        ("ill ~ age", "logit", "Choose binomial"),
+    ],
+)
+def test_a_bad_formula_is_named(formula, family, said):
+    with pytest.raises(InputError, match=said):
+        Model.parse(formula, family, SCHEMA)
