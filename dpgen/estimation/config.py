@@ -35,7 +35,8 @@ class EstimatorConfig(Settings):
     # Past so many measurements for each column, what a generator adds to p₀ is flattened.
     trusted_measurements: Positive = 1.0
     prior_tail: Annotated[float, Field(gt=0, lt=1)] = 0.3  # the weight of each next dispersion
-    least_ridge: Positive = 0.05  # in sds of a measured proportion
+    least_ridge: Positive = 0.5  # in sds of a measured proportion
+    one_way_ridge: Positive = 0.05
 
     def particles(self, noisy_rows: int, sd: float, pool_size: int) -> int:
         wanted = max(int(self.particles_per_sd * noisy_rows / sd), self.least_particles)

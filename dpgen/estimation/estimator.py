@@ -45,7 +45,7 @@ class Reweighting:
         self._config, self._device = config, device
         self._codes = by_column(codes, device)
         self.weights = weights
-        self._targets = Targets(columns.one_way, columns.noisy_rows, config, device)
+        self._targets = Targets(columns, config, device)
         self._main_effects = MainEffects(device)
         self._theta = self._weights.new_zeros(0)
         for measured in columns.one_way:

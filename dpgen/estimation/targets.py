@@ -1,12 +1,13 @@
 """What a fit aims at: for each measured cell, a denoised proportion and how firmly it is held."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from dpgen.common.types import Floats
+from dpgen.common.types import Floats, Ints
+from dpgen.estimation.columns import Columns
 from dpgen.estimation.config import EstimatorConfig
 from dpgen.estimation.consistency import Estimate, consistent
 from dpgen.estimation.shrinkage import positive_proportions, posterior
@@ -34,15 +35,15 @@ class Targets:
 
     def __init__(
         self,
-        one_way: Sequence[Measurement],
-        noisy_rows: int,
+        columns: Columns,
         config: EstimatorConfig,
         device: torch.device,
     ) -> None:
-        self.measured = list(one_way)
-        self._columns, self._rows = len(one_way), noisy_rows
+        self.measured = list(columns.one_way)
+        self._columns, self._rows = len(columns.one_way), columns.noisy_rows
+        self._bins = {at: len(own) for at, own in columns.numbers.items()}
         self._config, self._device = config, device
-        self._priors: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._priors: list[tuple[torch.Tensor, float]] = []
         self._each: list[Target] = []
         self.revise()
 
@@ -55,7 +56,7 @@ class Targets:
         """
         for measured, proportions in zip(measurements, current, strict=True):
             expected = self._tensor(_with_unseen(proportions, measured.marginal, sampling))
-            self._priors.append((expected, expected * (sampling + 1 / self._rows)))
+            self._priors.append((expected, sampling + 1 / self._rows))
         self.measured += measurements
         self.revise(kept=len(self._priors) - len(measurements))
         return self._each[len(self._each) - len(measurements) :]
@@ -75,20 +76,28 @@ class Targets:
     def _one_way(self, estimate: Estimate, total: float) -> Target:
         sd = np.sqrt(estimate.variance) / total
         proportions = self._tensor(positive_proportions(estimate.counts / total, sd))
-        ridge = self._tensor(self._config.least_ridge * sd)
+        ridge = self._tensor(self._config.one_way_ridge * sd)
         return Target(proportions, ridge, torch.zeros_like(ridge))
 
     def _joint(self, at: int, estimate: Estimate, total: float) -> Target:
-        expected, least_variance = self._priors[at - self._columns]
-        noisy, noise = self._tensor(estimate.counts / total), self._tensor(estimate.variance)
-        noise /= total**2
-        freedom = interaction_fraction(self.measured[at].marginal.shape) or 0.5
-        mean, variance = posterior(
-            noisy, noise, expected, least_variance, self._config.prior_tail, freedom
-        )
-        mean = mean.clamp(min=LEAST_RATIO * expected)
+        """Neighbouring bins err alike, so their sums are denoised first, and move the prior."""
+        config, (expected, sampling) = self._config, self._priors[at - self._columns]
+        noisy = self._tensor(estimate.counts / total)
+        noise = self._tensor(estimate.variance / total**2)
+        mean, variance = expected, torch.zeros_like(expected)
+        for cells, shape in _coarse_to_fine(self.measured[at].marginal, self._bins):
+            groups = torch.from_numpy(cells).to(self._device)
+            observed, error, prior = (groups.bincount(values) for values in (noisy, noise, mean))
+            freedom = interaction_fraction(shape) or 0.5
+            sums, spread = posterior(
+                observed, error, prior, prior * sampling, config.prior_tail, freedom
+            )
+            within = mean / prior[groups]
+            mean = (within * sums[groups]).clamp(min=LEAST_RATIO * expected)
+            unexplained = (1 - spread / error).clamp(min=0)
+            variance = variance * unexplained[groups] + within**2 * spread[groups]
         mean /= mean.sum()
-        ridge = (mean * (noise / variance - 1)).clamp(min=self._config.least_ridge * noise.sqrt())
+        ridge = (mean * (noise / variance - 1)).clamp(min=config.least_ridge * noise.sqrt())
         return Target(mean, ridge.clamp(max=MOST_RIDGE), (mean / expected).log())
 
     def _tensor(self, values: Floats) -> torch.Tensor:
@@ -104,3 +113,20 @@ def _with_unseen(proportions: Floats, marginal: Marginal, sampling: float) -> Fl
         independent = np.multiply.outer(independent, own)
     smoothed = proportions + (singletons + 1) * sampling * np.ravel(independent)
     return smoothed / smoothed.sum()
+
+
+def _coarse_to_fine(
+    marginal: Marginal, bins: Mapping[int, int]
+) -> Iterator[tuple[Ints, tuple[int, ...]]]:
+    """Ever finer ways to merge a table's neighbouring bins: each cell's group, and their shape."""
+    for run in () if marginal.parity else (4, 2):
+        merged = []
+        for axis in marginal.axes:
+            groups = np.arange(axis.size)
+            ordered = axis.groups[bins[axis.column] - 1] + 1 if axis.column in bins else 0
+            if ordered >= 2 * run:  # missing values keep a group to themselves
+                groups = np.where(groups < ordered, groups // run, (ordered - 1) // run + 1)
+            merged.append(groups)
+        if (shape := tuple(int(groups[-1]) + 1 for groups in merged)) != marginal.shape:
+            yield np.ravel_multi_index(np.ix_(*merged), shape).ravel(), shape
+    yield np.arange(marginal.size), marginal.shape

@@ -16,9 +16,9 @@ from dpgen.common.progress import Report
 from dpgen.common.types import Floats
 from dpgen.estimation.pool import Pool
 from dpgen.gan.networks import Generator, Prior, discriminator_optimizer, torch_rng
-from dpgen.marginals.one_hot import block_starts, device_of, one_hot, realness
+from dpgen.marginals.one_hot import block_starts, device_of, one_hot
 from dpgen.privacy.default_discriminator import Discriminator
-from dpgen.privacy.discriminators import StepPlan
+from dpgen.privacy.discriminators import StepPlan, realness
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.ledger import Allowance
 

@@ -127,6 +127,15 @@ class Discriminator(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         centred = rows - self.centre
         sums = self.sums(centred) if self.folded else self.hidden(self.waves.of_codes(centred.T).T)
+        return self._from_sums(sums)
+
+    def of_positions(self, positions: Tensor) -> Tensor:
+        """The same logits, from where each row's ones are. It adds weights, and multiplies none."""
+        weights = self.waves.to_codes(self.hidden.weight.T).contiguous()
+        sums = nn.functional.embedding_bag(positions, weights, mode="sum")
+        return self._from_sums(sums + (self.hidden.bias - self.centre @ weights))
+
+    def _from_sums(self, sums: Tensor) -> Tensor:
         # |x| of a centred row responds to dependence, and not to the known one-way proportions.
         units = sums.abs()
         for layer in self.further:

@@ -4,9 +4,9 @@ The caller's networks keep no row, activation or gradient without noise, and no 
 user's runs on one. So they are safe to save and to train against.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias, cast
 
 import numpy as np
 import torch
@@ -14,14 +14,24 @@ from torch import nn
 
 from dpgen.common.errors import OptionError
 from dpgen.common.types import Floats, Ints
-from dpgen.marginals.one_hot import CHUNK_CELLS, detached_copy, device_of, one_hot
+from dpgen.marginals.one_hot import detached_copy, device_of, one_hot, positions_of
 from dpgen.privacy.curator import Curator, tamed
-from dpgen.privacy.default_discriminator import RowLoss, is_built_in, logistic, one_pass_sum
+from dpgen.privacy.default_discriminator import (
+    Discriminator,
+    RowLoss,
+    is_built_in,
+    logistic,
+    one_pass_sum,
+)
 from dpgen.privacy.isolation import isolated
 from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.mechanisms import SubsampledGaussian
 
 PROBE_ROWS = 8
+
+CHUNK_CELLS = 2**20
+
+Logits: TypeAlias = Callable[[torch.Tensor], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -108,14 +118,6 @@ def _clipped_sum_of(
     return RowByRowSum(network, inputs, plan.clip, plan.loss)
 
 
-def _logits_of(network: nn.Module, inputs: int) -> Callable[[torch.Tensor], torch.Tensor]:
-    if is_built_in(network):
-        return network
-    from dpgen.privacy.opacus_clipping import RowByRow
-
-    return RowByRow(network, inputs)
-
-
 class PrivateGradient:
     """The DP-SGD gradient of a discriminator's loss."""
 
@@ -153,6 +155,38 @@ class PrivateGradient:
             public.grad = part.view_as(public)
 
 
+def realness(discriminators: Sequence[nn.Module], codes: Ints, sizes: Sequence[int]) -> Floats:
+    """Each discriminator's output for each of some public rows."""
+    return np.concatenate(list(_outputs(discriminators, codes, sizes, lambda own: own)), axis=1)
+
+
+@torch.no_grad()
+def _outputs(
+    discriminators: Sequence[nn.Module],
+    codes: Ints,
+    sizes: Sequence[int],
+    guarded: Callable[[nn.Module], Logits],
+) -> Iterator[Floats]:
+    """In chunks at [discriminator, row]. Each lies in [0, 1], whatever the weights are.
+
+    A network that is not the built-in one is called through `guarded`.
+    """
+    own = [None if is_built_in(network) else guarded(network) for network in discriminators]
+    device = device_of(discriminators[0])
+    step = max(
+        1, CHUNK_CELLS // (sum(sizes) if own.count(None) < len(own) else len(sizes) + len(own))
+    )
+    for start in range(0, len(codes), step):
+        chunk, logits = codes[start : start + step], []
+        positions = positions_of(chunk, sizes, device)
+        for network, scorer in zip(discriminators, own, strict=True):
+            if scorer is None:
+                logits.append(cast(Discriminator, network).of_positions(positions))
+            else:
+                logits.append(scorer(one_hot(chunk, sizes, device)).reshape(len(chunk)))
+        yield torch.stack(logits).float().nan_to_num().sigmoid().cpu().numpy()
+
+
 class DiscriminatorChoice:
     """Private choices of the discriminator that best tells the real rows from a mixture."""
 
@@ -164,15 +198,14 @@ class DiscriminatorChoice:
         curator: Curator,
         discriminators: Sequence[nn.Module],
     ) -> None:
-        scorers = [_logits_of(discriminator, sum(sizes)) for discriminator in discriminators]
-        device, step = device_of(discriminators[0]), max(1, CHUNK_CELLS // sum(sizes))
-        self._curator, self._real_totals = curator, np.zeros(len(scorers))
-        for start in range(0, len(codes), step):
-            rows = one_hot(codes[start : start + step], sizes, device)
-            with torch.no_grad():
-                logits = torch.stack([scorer(rows.clone()) for scorer in scorers]).float()
-            # Each output lies in [0, 1], whatever the weights are.
-            self._real_totals += logits.nan_to_num().sigmoid().cpu().numpy().sum(1, dtype=float)
+        def row_by_row(network: nn.Module) -> Logits:
+            from dpgen.privacy.opacus_clipping import RowByRow
+
+            return RowByRow(network, sum(sizes))
+
+        self._curator, self._real_totals = curator, np.zeros(len(discriminators))
+        for outputs in _outputs(discriminators, codes, sizes, row_by_row):
+            self._real_totals += outputs.sum(axis=1, dtype=float)
 
     def choose(self, mixture_totals: Floats, allowance: Allowance) -> int:
         """A new row raises every score by 0 to 1, so the changes span 1."""

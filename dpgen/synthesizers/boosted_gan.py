@@ -18,11 +18,9 @@ from dpgen.synthesizers.method import Fitted
 from dpgen.synthesizers.options import MarginalsConfig
 from dpgen.tables.schema import Schema
 
-# The whole budget's signal for each column. The marginal rounds can afford a round a column at the
-# first, and hardly any at the second.
-PLENTY, SCARCE = 36, 11
-WIDE = (12, 24)  # columns, over which the GAN comes to learn more interactions than rounds do
-TO_COLUMNS, TO_GAN = 0.3, 0.25
+# The split follows the whole budget's signal for each column, on a log scale. With little, the
+# columns' own counts and the GAN pay best. With much, the marginal rounds do.
+SIGNALS = (11, 50, 150)
 MOST_HANDED_OVER = 0.85  # of the marginal rounds' fraction
 
 
@@ -91,15 +89,16 @@ class BoostedGan(GanMethod):
     def adapted_fractions(
         self, fractions: Mapping[str, float], noisy_rows: int, columns: int, rho: float
     ) -> Mapping[str, float]:
-        """Where rows are scarce, the marginal rounds hand budget to the columns and to the GAN."""
-        scarcity = float(np.interp(signal(noisy_rows, rho) / columns, (SCARCE, PLENTY), (1, 0)))
-        width = float(np.interp(columns, WIDE, (0, 1)))
-        to_columns = scarcity * TO_COLUMNS
-        to_gan = scarcity * TO_GAN * width * bool(fractions["gan"])
-        scale = min(1.0, MOST_HANDED_OVER * fractions["marginals"] / (TO_COLUMNS + TO_GAN))
-        return {
-            **fractions,
-            "columns": fractions["columns"] + scale * to_columns,
-            "gan": fractions["gan"] + scale * to_gan,
-            "marginals": fractions["marginals"] - scale * (to_columns + to_gan),
+        """The columns and the GAN take budget from the marginal rounds, or give it to them."""
+        where = np.log(signal(noisy_rows, rho) / columns), np.log(SIGNALS)
+        narrow = np.interp(columns, (2, 14), (1.7, 0.6))  # few columns have little dependence
+        wide = np.interp(columns, (12, 24), (1, 3.5))  # a GAN learns many weak interactions at once
+        factors = {
+            "columns": np.interp(*where, (2.5, 2, narrow)),
+            "gan": np.interp(*where, (wide, 1, 0.25)),
         }
+        taken = {stage: float(factor - 1) * fractions[stage] for stage, factor in factors.items()}
+        most = MOST_HANDED_OVER * fractions["marginals"]
+        scale = most / max(sum(taken.values()), most)
+        taken["marginals"] = -sum(taken.values())
+        return {stage: own + scale * taken.get(stage, 0) for stage, own in fractions.items()}

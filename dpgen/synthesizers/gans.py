@@ -23,9 +23,8 @@ from dpgen.gan.networks import (
     seeded,
     torch_rng,
 )
-from dpgen.marginals.one_hot import realness
 from dpgen.privacy.default_discriminator import Discriminator
-from dpgen.privacy.discriminators import check_discriminator
+from dpgen.privacy.discriminators import check_discriminator, realness
 from dpgen.privacy.isolation import full_precision
 from dpgen.privacy.ledger import Allowance
 from dpgen.synthesizers.interface import Budget, PrivateData

@@ -144,7 +144,9 @@ class MarginalRounds:
             wanted = [any(own <= set(chosen) for chosen in workload) for own in sets]
             return np.where(wanted, 1.0, config.off_workload)
         wanted = [self._target is None or self._target in own for own in sets]
-        return np.where(wanted, 1.0, config.off_target)
+        # Many rounds reach the target's dependence anyway.
+        scarcity = min(1, len(self._private.sizes) / self.rounds) ** 0.5
+        return np.where(wanted, 1.0, 1 - scarcity * (1 - config.off_target))
 
 
 def _expected_excess(variances: Floats, tolerances: Floats) -> Floats:

@@ -27,7 +27,7 @@ class MarginalsConfig(Settings):
     """docs/default-method.md explains each of these."""
 
     rounds: Count | None = None
-    rounds_factor: Positive = 0.27  # on the stage's signal to the power 2/3
+    rounds_factor: Positive = 0.32  # on the stage's signal to the power 2/3
     most_rounds_a_column: Count = 12
     most_rounds: Count = 300
     most_bins: Annotated[int, Field(ge=2, le=128)] = 64
@@ -38,7 +38,7 @@ class MarginalsConfig(Settings):
     most_cells: Annotated[int, Field(ge=4, le=30_000)] = 10_000
     tolerance: Positive = 0.6  # in sds: the error in a cell that measuring would leave
     sampling_discount: Annotated[float, Field(ge=0, le=10)] = 0.3  # of the real rows' own variance
-    off_target: Weight = 0.85
+    off_target: Weight = 0.65  # at a round a column; it tends to 1 with more
     off_workload: Weight = 0.3
 
     # Pairs that no round chose: the cost of each in rounds, and the fraction that they may take.

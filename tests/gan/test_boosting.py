@@ -8,7 +8,7 @@ from dpgen.gan import boosting
 from dpgen.gan.boosting import reject, train_against
 from dpgen.gan.networks import Architecture, Prior, new_pair
 from dpgen.marginals.marginal import Axis, CodedRows, Marginal
-from dpgen.marginals.one_hot import realness
+from dpgen.privacy.discriminators import realness
 from dpgen.privacy.ledger import Allowance
 from tests.support import handle
 
