@@ -3,6 +3,7 @@
 import html
 import re
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -78,6 +79,11 @@ def words(page):
     body = page.read_text().partition("<body>")[2]
     inline = re.sub("</?code>", "", body)
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", inline)).split())
+
+
+def fixed_key():
+    """Within this, a run that calls itself private draws the same noise every time."""
+    return mock.patch("secrets.randbits", lambda bits: 0)
 
 
 def curator(epsilon=1e6, seed=0):

@@ -148,7 +148,8 @@ def refit(
         run: A run, or its folder.
         out: The new run's folder, which must not exist.
         rows: The number of synthetic rows. By default, as many as the run wrote.
-        config: A config, of which only `estimator` and `boosting.pool_rows` count.
+        config: A config, for its `estimator` and `boosting.pool_rows`. Its entries about
+            spending are ignored.
         seed: For the same release again.
         device: auto, cpu or cuda.
         progress: Whether to show a progress bar.

@@ -58,6 +58,9 @@ def score(
     run = run if isinstance(run, Run) else Run(run)
     if (name := run._stored.holdout) is None:
         raise OptionError("run", f"{run.path} was trained without --holdout.")
+    if run._stored.refit_of and not (holdout_file or holdout_path(run.path).exists()):
+        problem = f"is required, as {run.path} is a refit. Name the first run's file, and no copy."
+        raise OptionError("holdout_file", problem)
     given = None if candidates is None else Candidates.load(Path(candidates))
     if given and fitting.model_fields_set:
         raise OptionError(min(fitting.model_fields_set), "is not used with --candidates.")

@@ -62,10 +62,10 @@ def accepted_values(
     draw: Callable[[int], Ints],
     rows: int,
     conditions: Sequence[Condition],
-    share: float,
+    proportion: float,
     rng: np.random.Generator,
 ) -> Floats:
-    """Rows by rejection, in the order drawn. `draw` gives codes from a `share` of the model."""
+    """Rows by rejection, in the order drawn. `draw` covers this `proportion` of the model."""
     schema, checks = coding.schema, coding.schema.checks()
     columns = list(schema.columns.values())
 
@@ -82,7 +82,7 @@ def accepted_values(
             raise InputError("no row could be drawn that keeps the schema's rules.")
     kept = all_met(conditions, trial).sum() / TRIAL_ROWS
     if conditions:
-        check_rate(share * kept, rows * len(columns) * (1 / max(kept, 1e-9) - 1))
+        check_rate(proportion * kept, rows * len(columns) * (1 / max(kept, 1e-9) - 1))
 
     parts, lacking = [], rows
     while lacking > 0:
@@ -106,7 +106,7 @@ def check_rate(rate: float, wasted_cells: float = 0) -> None:
 def _decoded(
     coding: Coding, codes: Ints, checks: Sequence[Check], rng: np.random.Generator
 ) -> Floats:
-    """A broken row first tries other numbers in the same bins, which so keep their shares."""
+    """A broken row first tries other numbers in the same bins, which so keep their proportions."""
     values = coding.decode(codes, rng).values
     broken = np.flatnonzero(any_broken(checks, values))
     for _ in range(REDRAWS):

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
+from dpgen.common.settings import Settings
 from dpgen.common.types import Floats, Ints
 from dpgen.marginals.marginal import Histogram
 
 
-@dataclass(frozen=True)
-class BinsConfig:
+class BinsConfig(Settings):
     """How numeric columns are measured and fitted. An sd is that of the noise on one count.
 
     Attributes:
@@ -37,25 +38,25 @@ class BinsConfig:
         least_bin_sds: A bin with fewer sds could be noise alone, so it joins a neighbour.
     """
 
-    few_values: int = 24
-    first_ratio: float = 5.0
-    even_cells: float = 6.0
-    coarsest_signal: float = 60.0
-    zoom_fraction: float = 0.25
-    most_levels: int = 6
-    cell_sds: float = 8.0
-    clear_sds: float = 3.0
-    zoom_factor: float = 8.0
-    most_pieces: int = 24
-    most_cells: int = 4096
-    false_alarms: float = 0.001
-    bend_scale: float = 0.2
-    bend_stiffness: float = 0.7
-    tail_sds: float = 30.0
-    tail_shape: float = 0.35
-    near_bound: float = 1.4
-    value_weight: float = 0.1
-    least_bin_sds: float = 2.0
+    few_values: Annotated[int, Field(ge=2, le=128)] = 24
+    first_ratio: Annotated[float, Field(ge=1.5, le=100)] = 5.0
+    even_cells: Annotated[float, Field(ge=0, le=100)] = 6.0
+    coarsest_signal: Annotated[float, Field(ge=1, le=1e6)] = 60.0
+    zoom_fraction: Annotated[float, Field(ge=0.05, le=0.9)] = 0.25
+    most_levels: Annotated[int, Field(ge=2, le=10)] = 6
+    cell_sds: Annotated[float, Field(ge=1, le=1e3)] = 8.0
+    clear_sds: Annotated[float, Field(ge=1, le=10)] = 3.0
+    zoom_factor: Annotated[float, Field(ge=1, le=100)] = 8.0
+    most_pieces: Annotated[int, Field(ge=2, le=100)] = 24
+    most_cells: Annotated[int, Field(ge=64, le=16_384)] = 4096
+    false_alarms: Annotated[float, Field(ge=1e-9, le=0.1)] = 0.001
+    bend_scale: Annotated[float, Field(ge=0.02, le=10)] = 0.2
+    bend_stiffness: Annotated[float, Field(ge=0.05, le=10)] = 0.7
+    tail_sds: Annotated[float, Field(ge=1, le=1e3)] = 30.0
+    tail_shape: Annotated[float, Field(ge=0.2, le=10)] = 0.35
+    near_bound: Annotated[float, Field(ge=1, le=100)] = 1.4
+    value_weight: Annotated[float, Field(ge=0, le=10)] = 0.1
+    least_bin_sds: Annotated[float, Field(ge=0, le=100)] = 2.0
 
 
 DEFAULT_BINS = BinsConfig()

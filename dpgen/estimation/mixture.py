@@ -46,7 +46,7 @@ class Mixture:
         halvings = int(np.clip(math.log2(MOST_BALANCED_ROWS / rows), 0, MOST_HALVINGS))
         order = np.lexsort(self.codes.T[np.argsort(self.coding.sizes)[::-1]])
         weights = self.weights * possible(self.coding, self.codes, where) if where else self.weights
-        check_rate(share := float(weights.sum() / self.weights.sum()))
+        check_rate(proportion := float(weights.sum() / self.weights.sum()))
         if where:
             _warn_of_repeats(weights, rows)
             halvings = 0
@@ -56,7 +56,7 @@ class Mixture:
             return self.codes[order[systematic(weights[order], size, rng)]]
 
         if where or self.coding.schema.rules:
-            values = accepted_values(self.coding, draw, rows << halvings, where, share, rng)
+            values = accepted_values(self.coding, draw, rows << halvings, where, proportion, rng)
             table = Table(self.coding.schema, values)
         else:
             table = self.coding.decode(draw(rows << halvings), rng)

@@ -6,7 +6,7 @@ from dpgen.common.types import Floats, Ints
 
 
 def ranks(mass: Floats) -> Floats:
-    """The share of the mass below the middle of each cell."""
+    """The proportion of the mass below the middle of each cell."""
     return (np.cumsum(mass) - mass / 2) / mass.sum()
 
 
@@ -30,12 +30,12 @@ def merge_neighbours(mass: Floats, places: Floats, groups: int, least_mass: floa
     return starts
 
 
-def group_ordered(shares: Floats, groups: int) -> Ints:
+def group_ordered(proportions: Floats, groups: int) -> Ints:
     """Each code's group, where groups are runs of neighbouring codes."""
-    starts = merge_neighbours(shares, ranks(shares)[:, None], groups)
-    return np.searchsorted(starts, np.arange(len(shares)), side="right") - 1
+    starts = merge_neighbours(proportions, ranks(proportions)[:, None], groups)
+    return np.searchsorted(starts, np.arange(len(proportions)), side="right") - 1
 
 
-def group_rarest(shares: Floats, groups: int) -> Ints:
+def group_rarest(proportions: Floats, groups: int) -> Ints:
     """Each code's group, where the rarest codes share the last."""
-    return np.argsort(np.argsort(-shares)).clip(max=groups - 1)
+    return np.argsort(np.argsort(-proportions)).clip(max=groups - 1)

@@ -1,6 +1,7 @@
 """Marginals: the count of rows in each combination of a few columns' codes."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -96,6 +97,33 @@ class Histogram:
     edges: Ints
     counts: Floats
     sd: float
+
+
+@dataclass(frozen=True)
+class RangeCounts:
+    """An unbounded number's noisy counts between `edges`, in its own unit, or in days for a date.
+
+    A number on an edge goes towards zero, and a missing one is not counted. The noise on the counts
+    is independent, with standard deviation `sd`.
+    """
+
+    column: int
+    edges: Floats
+    counts: Floats
+    sd: float
+
+
+@dataclass(frozen=True)
+class CommonValues:
+    """The noisy counts of those spellings of a category that reached `threshold`.
+
+    Each had independent noise with standard deviation `sd`. Nothing is known of the others.
+    """
+
+    column: int
+    counts: Mapping[str, float]
+    sd: float
+    threshold: int
 
 
 class CodedRows:

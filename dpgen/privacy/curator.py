@@ -29,7 +29,7 @@ STEPS_A_UNIT = 1024
 NOISE_BLOCK = 2**17
 
 
-def tamed(values: Floats) -> Floats:
+def finite(values: Floats) -> Floats:
     """A method's numbers, made finite before they enter a score beside true counts."""
     return np.clip(np.nan_to_num(values.astype(float)), -PUBLIC_VALUE_LIMIT, PUBLIC_VALUE_LIMIT)
 
@@ -44,7 +44,7 @@ class Curator:
     def __init__(
         self, ledger: Ledger, insecure_noise_seed: int | None = None, split_key: int | None = None
     ) -> None:
-        """`split_key` repeats the coins and lots alone, so a resumed run has the same rows."""
+        """`split_key` repeats only the coins and uniform draws, so a resumed run has its rows."""
         self.ledger = ledger
         self.private = insecure_noise_seed is None
         self._secret = secret_generator(insecure_noise_seed)
@@ -93,8 +93,8 @@ class Curator:
 
     def common(
         self, counts: Mapping[str, int], allowance: Allowance, delta: float, about: str
-    ) -> tuple[dict[str, float], int]:
-        """The texts whose noisy counts reach a threshold, and the threshold. A row has one text."""
+    ) -> tuple[dict[str, float], ThresholdedGaussian]:
+        """The texts whose noisy counts reach a threshold, and the mechanism. A row has one text."""
 
         def draw(mechanism: ThresholdedGaussian) -> Ints:
             # As bytes, which the journal can keep.
@@ -103,11 +103,11 @@ class Curator:
 
         planned = ThresholdedGaussian(Gaussian.costing(allowance.rho).noise_multiplier, delta)
         shown, used = self._answer(Question(allowance.stage, planned, about), draw)
-        return json.loads(shown.tobytes()), used.threshold
+        return json.loads(shown.tobytes()), used
 
     def total(self, values: Floats, allowance: Allowance) -> tuple[float, float]:
         """The noisy sum of one value for each row, clamped to [-1, 1], and the noise's sd."""
-        steps = np.rint(tamed(values).clip(-1, 1) * STEPS_A_UNIT).sum(keepdims=True)
+        steps = np.rint(finite(values).clip(-1, 1) * STEPS_A_UNIT).sum(keepdims=True)
         (noisy,), sd = self._perturbed(steps, STEPS_A_UNIT, allowance)
         return float(noisy) / STEPS_A_UNIT, sd
 
@@ -124,7 +124,7 @@ class Curator:
         """An independent secret coin for each row."""
         return self._splitting.random(rows) < chance
 
-    def lots(self, rows: int) -> Floats:
+    def uniform_draws(self, rows: int) -> Floats:
         """An independent secret number for each row."""
         return self._splitting.random(rows)
 

@@ -15,7 +15,7 @@ from torch import nn
 from dpgen.common.errors import OptionError
 from dpgen.common.types import Floats, Ints
 from dpgen.marginals.one_hot import detached_copy, device_of, one_hot, positions_of
-from dpgen.privacy.curator import Curator, tamed
+from dpgen.privacy.curator import Curator, finite
 from dpgen.privacy.default_discriminator import (
     Discriminator,
     RowLoss,
@@ -209,4 +209,4 @@ class DiscriminatorChoice:
 
     def choose(self, mixture_totals: Floats, allowance: Allowance) -> int:
         """A new row raises every score by 0 to 1, so the changes span 1."""
-        return self._curator.choose(self._real_totals - tamed(mixture_totals), 1.0, allowance)
+        return self._curator.choose(self._real_totals - finite(mixture_totals), 1.0, allowance)

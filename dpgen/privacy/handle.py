@@ -17,7 +17,7 @@ from dpgen.marginals.marginal import CodedRows, Marginal, Measurement
 from dpgen.marginals.one_hot import block_starts
 from dpgen.marginals.strategy import STRATEGY_WEIGHT
 from dpgen.privacy.best_mixture import best_mixture_error
-from dpgen.privacy.curator import Curator, tamed
+from dpgen.privacy.curator import Curator, finite
 from dpgen.privacy.discriminators import DiscriminatorChoice, PrivateGradient, StepPlan
 from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.teachers import Teachers, VotePlan
@@ -32,7 +32,7 @@ class QueryChoice:
 
     def draw(self, estimates: Floats, each: Allowance, times: int) -> Ints:
         """Queries whose counts most exceed their estimates. A new row adds 0 or 1 to each."""
-        scores = self._counts - tamed(estimates).reshape(self._counts.shape)
+        scores = self._counts - finite(estimates).reshape(self._counts.shape)
         return self._curator.draw(scores, 1.0, each, times)
 
 
@@ -94,11 +94,12 @@ class PrivateCodes:
         sizes = [marginal.size for each in sets for marginal in each.marginals]
 
         def public(values: Floats | float, size: int) -> Floats:
-            return np.broadcast_to(tamed(np.atleast_1d(values)), size)
+            return np.broadcast_to(finite(np.atleast_1d(values)), size)
 
-        excess = np.abs(true - tamed(estimates)) - public(tolerances, len(true))
+        excess = np.abs(true - finite(estimates)) - public(tolerances, len(true))
         excess = excess.clip(min=0) - public(discounts, len(true))
-        errors = np.add.reduceat(excess, block_starts(sizes))
+        # Many huge estimates could add up to where a float no longer resolves one row.
+        errors = finite(np.add.reduceat(excess, block_starts(sizes)))
         return MarginalChoice(public(weights, len(sizes)).clip(0, 1) * errors, self._curator)
 
     def select_family(self, families: Sequence[Marginal], allowance: Allowance) -> int:

@@ -1,8 +1,9 @@
-"""The handle on the rows as they were read, which keeps the rules of `_handle`."""
+"""The handle on the rows as they were read, which keeps the rules of handle.py."""
 
 import hashlib
 import json
 import logging
+import zlib
 from collections.abc import Callable
 from itertools import compress
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 
 from dpgen.common.errors import quote
 from dpgen.common.types import Floats, Ints
-from dpgen.marginals.marginal import Marginal, Measurement
+from dpgen.marginals.marginal import CommonValues, Marginal, Measurement, RangeCounts
 from dpgen.privacy.curator import Curator
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.holdout import save_holdout
@@ -55,7 +56,7 @@ class PrivateTable:
 
     def _keep_one_row_each(self, persons: Ints) -> None:
         """Each person's choice is independent of the others', so a person adds just one row."""
-        order = np.lexsort((self._curator.lots(len(persons)), persons))
+        order = np.lexsort((self._curator.uniform_draws(len(persons)), persons))
         kept = np.zeros(len(persons), dtype=bool)
         kept[order[np.unique(persons[order], return_index=True)[1]]] = True
         self._left_out.update(persons.tobytes() + self._table.values[~kept].tobytes())
@@ -74,11 +75,11 @@ class PrivateTable:
         digest.update(json.dumps(self._table.spellings).encode())
         return digest.hexdigest()
 
-    def hold_out(self, share: float, path: Path, name: str) -> None:
+    def hold_out(self, proportion: float, path: Path, name: str) -> None:
         """Move rows to a file for later scoring, before anything is measured."""
         if self._curator.ledger.spent > self._spent_before:
             raise RuntimeError("rows that were measured cannot be given a second budget")
-        held = self._curator.coins(len(self._table), share)
+        held = self._curator.coins(len(self._table), proportion)
         ledger, rows = self._curator.ledger, self._table.take(held)
         self._table = self._table.take(~held)
 
@@ -94,8 +95,8 @@ class PrivateTable:
         elif not ledger.spent:
             save(self.schema)
 
-    def common_values(self, name: str, allowance: Allowance) -> tuple[dict[str, float], int]:
-        """The noisy count of each spelling that many rows share, and how many that takes.
+    def common_values(self, name: str, allowance: Allowance) -> CommonValues:
+        """The noisy count of each spelling that many rows share.
 
         Every spelling stands alone, so that one row cannot choose how a common value is written.
         """
@@ -104,17 +105,17 @@ class PrivateTable:
         usable = (len(text) <= MAX_CATEGORY_LENGTH for text in spellings)
         each = self._curator.ledger.delta_aside / (THRESHOLD_TRIES * self.schema.unlisted)
         true = dict(compress(zip(spellings, counts.tolist(), strict=True), usable))
-        return self._curator.common(true, allowance, min(each, LONE_VALUE_CHANCE), name)
+        shown, used = self._curator.common(true, allowance, min(each, LONE_VALUE_CHANCE), name)
+        at = list(self.schema.columns).index(name)
+        return CommonValues(at, shown, used.noise_multiplier, used.threshold)
 
-    def counts_between(
-        self, name: str, edges: Floats, allowance: Allowance
-    ) -> tuple[Floats, float]:
-        """Noisy counts between edges, and the noise's sd. A number on an edge goes towards zero."""
+    def counts_between(self, name: str, edges: Floats, allowance: Allowance) -> RangeCounts:
         cells, inner = self._table.column(name), edges[1:-1]
         cells = cells[~np.isnan(cells)]
         places = np.where(cells > 0, inner.searchsorted(cells), inner.searchsorted(cells, "right"))
         counts = np.bincount(places, minlength=len(inner) + 1)
-        return self._curator.counts(counts.astype(float), allowance, name)
+        noisy = self._curator.counts(counts.astype(float), allowance, name)
+        return RangeCounts(list(self.schema.columns).index(name), edges, *noisy)
 
     def declare(self, schema: Schema) -> None:
         """Go on under a schema that has the bounds and categories that were lacking."""
@@ -133,7 +134,9 @@ class PrivateTable:
         assert isinstance(column, Number)
         cells = locate(self._table.column(name), column, edges)
         counts = np.bincount(cells, minlength=len(edges) - 1 + column.nullable)
-        return self._curator.counts(counts.astype(float), allowance, name)
+        # A resumed run must not be given counts that were drawn between other edges.
+        about = f"{name} between {zlib.crc32(edges.tobytes())}"
+        return self._curator.counts(counts.astype(float), allowance, about)
 
     def coded(self, coding: Coding) -> PrivateCodes:
         return PrivateCodes(coding.encode(self._table), coding.sizes, self._curator)

@@ -11,6 +11,7 @@ from dpgen.common.errors import InputError, quote
 from dpgen.common.progress import Report
 from dpgen.common.types import Floats
 from dpgen.estimation.drawing import check_rules
+from dpgen.marginals.marginal import CommonValues, RangeCounts
 from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.mechanisms import Gaussian, ThresholdedGaussian
 from dpgen.privacy.table import LONE_VALUE_CHANCE, PrivateTable
@@ -55,22 +56,25 @@ def estimated_schema(
     check_sizes: Callable[[Schema], None],
     allowance: Allowance,
     report: Report,
-) -> Schema:
+) -> tuple[Schema, list[CommonValues | RangeCounts]]:
+    """The schema with what it left out, and the noisy answers that gave it."""
     schema, entries = table.schema, table.schema.entries()
+    answers: list[CommonValues | RangeCounts] = []
     each = allowance.part(1 / len(schema.undeclared))
-    common: dict[str, dict[str, float]] = {}
+    common: dict[str, Mapping[str, float]] = {}
     needed: dict[str, float] = {}  # all are named at once, as each new try costs privacy
     for done, (name, lacking) in enumerate(schema.undeclared.items()):
         report(done, len(schema.undeclared))
         column = schema.columns[name]
         if isinstance(column, Category):
-            common[name], threshold = table.common_values(name, each)
-            if not common[name]:
-                needed[name] = threshold
+            answers.append(values := table.common_values(name, each))
+            common[name] = values.counts
+            if not values.counts:
+                needed[name] = values.threshold
         else:
-            edges = _round_edges(column)
-            counts, sd = table.counts_between(name, edges, each)
-            if found := _bounds(counts / sd, noisy_rows / sd, edges, column):
+            answers.append(ranges := table.counts_between(name, _round_edges(column), each))
+            sd = ranges.sd
+            if found := _bounds(ranges.counts / sd, noisy_rows / sd, ranges.edges, column):
                 entries["columns"][name] |= {key: found[key] for key in lacking}
             else:
                 needed[name] = FULL_SDS * sd
@@ -85,7 +89,7 @@ def estimated_schema(
         check_rules(estimated := _with_values(schema, entries, common, check_sizes))
     except InputError as error:
         raise DeadEndError(f"with what was found under privacy, {error}") from None
-    return estimated
+    return estimated, answers
 
 
 def _with_values(

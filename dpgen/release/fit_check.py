@@ -20,6 +20,9 @@ SDS_95 = 1.96
 SHRINKAGE, CHANCE_SDS = 1.25, 3.0
 # What may be left unexplained, as proportions of the rows: on average, and in one marginal.
 MOST_MEAN_EXCESS, MOST_EXCESS = 0.015, 0.1
+# Weights that have collapsed onto few rows are a fault of the fit, so they excuse no more than this
+# many times the variance of even weights on a pool, which has at least so many rows.
+MOST_DESIGN_EFFECT, LEAST_POOL = 4, 1_000
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,8 @@ def measured_fits(mixture: Mixture, answers: Answers, noised: bool) -> list[Meas
     """Each column's, and then every marginal's in the order of its measuring."""
     measurements, total = [*answers.columns.one_way, *answers.marginals], _total_rows(answers)
     weights = torch.from_numpy(mixture.weights / mixture.weights.sum()).double()
-    sampling, codes = float(weights.square().sum()), by_column(mixture.codes, CPU)
+    excused = MOST_DESIGN_EFFECT / max(len(weights), LEAST_POOL)
+    sampling, codes = min(float(weights.square().sum()), excused), by_column(mixture.codes, CPU)
     synthetic = counts_of([measured.marginal for measured in measurements], codes, weights)
     # A baseline without noise stores a nominal sd, which sets its defaults.
     scale = 1 / total if noised else 0

@@ -36,7 +36,7 @@ from dpgen.marginals.marginal import Measurement
 from dpgen.release.config import Config
 from dpgen.release.fit_check import MeasuredFit, measured_fits, misfit
 from dpgen.release.measurements import Answers
-from dpgen.synthesizers.private_bins import MOST_CELLS
+from dpgen.synthesizers.options import BINS_LIMIT
 from dpgen.tables.coding import Bins, Coding
 from dpgen.tables.rules import Condition
 from dpgen.tables.schema import Number, Schema, load_schema
@@ -69,7 +69,7 @@ class _Networks(Settings):
     generator_width: Width
     discriminator_width: Width
     condition: int | None = None
-    ordered: tuple[Annotated[int, Field(ge=0, le=MOST_CELLS)], ...]
+    ordered: tuple[Annotated[int, Field(ge=0, le=BINS_LIMIT)], ...]
     further_layers: Layers = ()
 
 
@@ -180,9 +180,7 @@ class RunWriter:
             if run.misfit:
                 log.warning(run.misfit)
             content = page and page(run)
-        except (
-            Exception
-        ) as error:  # The budget is spent, so a check or a page may not fail the run.
+        except Exception as error:  # The budget is spent, so neither may fail the run.
             log.warning(f"{REPORT} could not be made: {error!r}")
         else:
             if content:

@@ -1,24 +1,33 @@
 """A run's noisy answers as they were drawn, and their layout as the arrays of a file."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from dpgen.estimation.columns import Columns
-from dpgen.marginals.marginal import Axis, Histogram, Marginal, Measurement
+from dpgen.marginals.marginal import (
+    Axis,
+    CommonValues,
+    Histogram,
+    Marginal,
+    Measurement,
+    RangeCounts,
+)
 from dpgen.marginals.strategy import STRATEGY_WEIGHT
 from dpgen.tables.coding import Coding
 
 
 @dataclass(frozen=True)
 class Answers:
-    """Format 1 kept no count and no histograms, but smoothed counts of each number's bins."""
+    """Format 1 kept no count, domains or histograms, but smoothed counts of each number's bins."""
 
     count: Measurement | None
     columns: Columns
     marginals: Sequence[Measurement]  # the method's own, in the order of their measuring
+    domains: Sequence[CommonValues | RangeCounts] = ()  # of the columns that the schema left open
 
     def to_arrays(self) -> dict[str, Any]:
         measurements = [*self.columns.counted, *self.marginals]
@@ -39,6 +48,9 @@ class Answers:
         for at, histogram in enumerate(self.columns.histograms):
             arrays[f"histograms.{at}.edges"] = histogram.edges
             arrays[f"histograms.{at}.counts"] = histogram.counts
+        for answer in self.domains:
+            parts = _domain_arrays(answer).items()
+            arrays |= {f"domains.{answer.column}.{part}": array for part, array in parts}
         return arrays
 
     @classmethod
@@ -58,7 +70,7 @@ class Answers:
         measurements = [_measurement(arrays, at, coding.sizes) for at in range(len(arrays["sd"]))]
         own = len(coding.sizes) - len({histogram.column for histogram in histograms})
         columns = Columns.of(coding, noisy_rows, histograms, measurements[:own])
-        return cls(count, columns, measurements[own:])
+        return cls(count, columns, measurements[own:], list(_domains(arrays, len(coding.sizes))))
 
     def with_strategy_weight(self) -> Self:
         """Format 1 left the weight out. It was the same in all marginal rounds, and 1 elsewhere."""
@@ -75,3 +87,28 @@ def _measurement(arrays: Mapping[str, Any], at: int, sizes: Sequence[int]) -> Me
     weight = float(arrays["strategy_weight"][at]) if "strategy_weight" in arrays else 1.0
     counts = arrays[f"{at}.counts"].reshape(marginal.size)
     return Measurement(marginal, counts, float(arrays["sd"][at]), weight)
+
+
+def _domain_arrays(answer: CommonValues | RangeCounts) -> dict[str, Any]:
+    if isinstance(answer, RangeCounts):
+        return {"edges": answer.edges, "counts": answer.counts, "sd": np.array([answer.sd])}
+    return {
+        "spellings": np.frombuffer(json.dumps(list(answer.counts)).encode(), dtype=np.uint8),
+        "counts": np.array(list(answer.counts.values()), dtype=float),
+        "sd": np.array([answer.sd]),
+        "threshold": np.array([answer.threshold]),
+    }
+
+
+def _domains(arrays: Mapping[str, Any], columns: int) -> Iterator[CommonValues | RangeCounts]:
+    for at in range(columns):
+        key = f"domains.{at}"
+        if f"{key}.counts" not in arrays:
+            continue
+        counts, sd = arrays[f"{key}.counts"], arrays[f"{key}.sd"].item()
+        if f"{key}.edges" in arrays:
+            yield RangeCounts(at, arrays[f"{key}.edges"], counts, sd)
+        else:
+            spellings = json.loads(arrays[f"{key}.spellings"].tobytes())
+            shown = dict(zip(spellings, counts.tolist(), strict=True))
+            yield CommonValues(at, shown, sd, arrays[f"{key}.threshold"].item())

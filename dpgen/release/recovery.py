@@ -17,6 +17,7 @@ from dpgen.release.folder import PRIVACY, read_privacy
 
 FORMAT_VERSION = 1
 STATE = "state.json"
+USERS_KEYS = ("custom", "options")  # here a new key is the user's change, and no newer setting
 
 
 @dataclass
@@ -28,7 +29,8 @@ class State:
 
     def check_same(self, inputs: Mapping[str, Any]) -> None:
         for name, value in json.loads(json.dumps(inputs)).items():
-            if name in self.inputs and not _agrees(value, self.inputs[name]):
+            recorded = self.inputs.get(name, value)
+            if not (value == recorded if name in USERS_KEYS else _agrees(value, recorded)):
                 raise OptionError(
                     "resume", f"{name} is not as it was when the run began. Repeat that command."
                 )

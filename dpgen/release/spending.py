@@ -8,6 +8,7 @@ import torch
 
 from dpgen.estimation.mixture import Mixture
 from dpgen.gan.networks import Architecture
+from dpgen.marginals.marginal import CommonValues, RangeCounts
 from dpgen.marginals.signal import signal
 from dpgen.privacy.isolation import full_precision
 from dpgen.privacy.ledger import Ledger
@@ -42,8 +43,9 @@ def spend(
     if config.adapt_budget:
         given = budget.fractions, noisy_rows, len(table.schema.columns), budget.ledger.rho
         budget = replace(budget, fractions=method.adapted_fractions(*given))
+    domains: list[CommonValues | RangeCounts] = []
     if table.schema.undeclared:
-        schema = estimated_schema(table, noisy_rows, method.check, *budget.stage(STAGE))
+        schema, domains = estimated_schema(table, noisy_rows, method.check, *budget.stage(STAGE))
         folder.write_schema(schema)
         table.declare(schema)
         public = public and under(schema, public, "public")
@@ -59,7 +61,7 @@ def spend(
     weights = np.full(size, 1 / size) if fitted.weights is None else fitted.weights
     mixture = Mixture(columns.coding, fitted.codes, weights)
     folder.write_mixture(mixture)
-    folder.write_answers(Answers(count, columns, fitted.measured))
+    folder.write_answers(Answers(count, columns, fitted.measured, domains))
     for name, published in fitted.tables.items():
         folder.write_table(name, published)
     folder.write_synthetic(mixture.sample(config.rows or min(noisy_rows, MAX_ROWS), rng))

@@ -27,7 +27,7 @@ PURPOSES = {
 class Stage:
     name: str
     steps: int
-    share: float
+    fraction: float
 
     @property
     def purpose(self) -> str:
@@ -35,7 +35,7 @@ class Stage:
 
 
 def spending(privacy: Mapping[str, Any]) -> list[Stage]:
-    """Each stage's share of the Rényi budget, in which costs add up as they do not in ε."""
+    """Each stage's fraction of the Rényi budget, in which costs add up as they do not in ε."""
     if privacy["order"] is None:
         spends = privacy["spends"]
         return [Stage(s["stage"], s["count"], s["epsilon"] / privacy["epsilon"]) for s in spends]

@@ -85,7 +85,7 @@ def _finished(upload: Upload, folder: Path, with_files: bool) -> Upload:
 def _summary(folder: Path) -> dict[str, float]:
     """Figures of the run's own page."""
     run = read_run(folder)
-    summary = {f"budget/{stage.name}": stage.share for stage in spending(run.privacy)}
+    summary = {f"budget/{stage.name}": stage.fraction for stage in spending(run.privacy)}
     if fits := run.fits:
         bounds = [pair.bound for pair in pair_bounds(run)]
         summary |= {

@@ -8,6 +8,7 @@ from dpgen.common.settings import Settings
 from dpgen.estimation.config import Count, Positive
 
 POOL_ROWS = (100_000, 500_000)
+BINS_LIMIT = 128  # for one column, in a config and in a stored network
 
 Fraction = Annotated[float, Field(ge=0.001, le=0.9)]
 Weight = Annotated[float, Field(ge=0.001, le=1)]
@@ -30,7 +31,7 @@ class MarginalsConfig(Settings):
     rounds_factor: Positive = 0.32  # on the stage's signal to the power 2/3
     most_rounds_a_column: Count = 12
     most_rounds: Count = 300
-    most_bins: Annotated[int, Field(ge=2, le=128)] = 64
+    most_bins: Annotated[int, Field(ge=2, le=BINS_LIMIT)] = 64
 
     selection: Fraction = 0.1  # of a round's budget
     offered_sets: Annotated[int, Field(ge=1, le=100_000)] = 250

@@ -11,7 +11,6 @@ from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.table import PrivateTable
 from dpgen.tables.schema import Number
 
-MOST_CELLS = 128  # the most bins that a stored network may claim for a column
 MOST_BINS = 20  # unless a method asks for more
 
 

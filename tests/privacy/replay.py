@@ -167,7 +167,7 @@ class Replay:
         patch.setattr(Curator, "_answer", self._listening(Curator._answer))
         patch.setattr(Curator, "shards", self._same_shards(Curator.shards))
         patch.setattr(Curator, "coins", self._same_coins(Curator.coins))
-        patch.setattr(Curator, "lots", self._same_lots(Curator.lots))
+        patch.setattr(Curator, "uniform_draws", self._same_draws(Curator.uniform_draws))
         patch.setattr(laplace, "_perturbed", self._same_rows(laplace._perturbed))
         for name in CURATOR_METHODS:
             patch.setattr(Curator, name, self._noting(name, getattr(Curator, name)))
@@ -213,10 +213,11 @@ class Replay:
 
         return same
 
-    def _same_lots(self, lots):
+    def _same_draws(self, uniform_draws):
         def same(curator, rows):
             with mock.patch.object(curator, "_splitting", np.random.default_rng(0)):
-                return lots(curator, rows)[::-1]  # the odd person's rows, however many, draw last
+                # The odd person's rows, however many, draw last.
+                return uniform_draws(curator, rows)[::-1]
 
         return same
 

@@ -11,7 +11,7 @@ ROWS = 80
 ODD_ROW = "900, yes,,NA,no"
 ODD_ROWS = {
     # It comes first, in a spelling of its own for a common value.
-    "paid for": "900,YES,,Lone,no",
+    "undeclared": "900,YES,,Lone,no",
     "one row a person": "\n".join([f"{ODD_ROW},odd"] * 5),
     # Its dates are far off, and only they show that the day comes first.
     "a person's visits": "900,YES,,Lone,no,odd,13/04/1901\n-5,no,4,Alone,yes,ODD,31/12/2150",

@@ -36,7 +36,7 @@ def private(cells, schema=TEXT, delta=1e-5, seed=0):
 @pytest.mark.parametrize("delta", [1e-9, 1e-5, 0.1])
 def test_a_value_of_one_row_shows_once_in_a_billion_at_most(rho, delta):
     table, gate = private(["lone"], delta=delta)
-    _, threshold = table.common_values("x", Allowance("domains", rho))
+    threshold = table.common_values("x", Allowance("domains", rho)).threshold
     (spend,) = spends(gate)
     # It shows if 1 + the rounded noise reaches the threshold.
     chance = stats.norm.sf(threshold - 1.5, scale=spend["noise_multiplier"])
@@ -62,7 +62,7 @@ def test_one_row_moves_one_spellings_count_by_one_at_most(odd):
 
 def test_the_order_of_the_values_does_not_follow_the_rows():
     found = (
-        private(list(cells) * 50)[0].common_values("x", Allowance("d", 1))[0]
+        private(list(cells) * 50)[0].common_values("x", Allowance("d", 1)).counts
         for cells in ("ab", "ba")
     )
     assert [list(common) for common in found] == [["a", "b"]] * 2
@@ -73,7 +73,7 @@ def test_a_number_however_far_out_adds_one_to_one_range(odd):
     schema = load_schema({"columns": {"x": {"type": "float"}}})
     edges, sharp = np.array([-10.0, 0, 5, 10]), Allowance("domains", 1e4)
     before, after = (
-        private([1.0, 7.0, *more], schema)[0].counts_between("x", edges, sharp)[0]
+        private([1.0, 7.0, *more], schema)[0].counts_between("x", edges, sharp).counts
         for more in ([], [odd])
     )
     assert sorted(after - before) == [0, 0, 1]
@@ -94,7 +94,7 @@ def test_a_run_pays_for_what_is_not_declared_and_publishes_no_lone_value(train):
     rows.loc[0, ["age", "ward"]] = 987_654, "Canary"
     run = train(rows, UNDECLARED, method="independent")
     paid = load_schema(run.path / "schema.yaml").columns
-    assert paid["ward"].values == ("007", "North", "South", "(other)")
+    assert paid["ward"].values == ("7", "North", "South", "(other)")
     assert paid["age"].min <= 20 and 100 <= paid["age"].max <= 500
     assert run.synthetic["age"].mean() == pytest.approx(55, abs=2)
     assert not [path for path in run.path.iterdir() if b"Canary" in path.read_bytes()]

@@ -1,6 +1,7 @@
 """Bugs that other synthesizers have had, planted here to show that the checks can fail."""
 
 import random
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -133,9 +134,9 @@ def threshold_forgets_the_rounding(monkeypatch):
 
 @bug_in(PrivateTable, "common_values")
 def first_spelling_is_published(sound, table, name, allowance):
-    common, threshold = sound(table, name, allowance)
+    common = sound(table, name, allowance)
     first = {text.lower(): text for text in reversed(table._table.spellings[name])}
-    return {first[text.lower()]: count for text, count in common.items()}, threshold
+    return replace(common, counts={first[text.lower()]: n for text, n in common.counts.items()})
 
 
 @bug_in(PrivateTable, "_keep_one_row_each")
@@ -167,8 +168,8 @@ def test_the_replay_check_catches(plant, method, sign, monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("plant", "case", "schema", "sign"),
     [
-        (threshold_forgets_the_rounding, "paid for", UNDECLARED, "more often than its delta"),
-        (first_spelling_is_published, "paid for", UNDECLARED, "differ.*schema.yaml"),
+        (threshold_forgets_the_rounding, "undeclared", UNDECLARED, "more often than its delta"),
+        (first_spelling_is_published, "undeclared", UNDECLARED, "differ.*schema.yaml"),
         (all_of_a_persons_rows, "one row a person", PERSONS, "moved by 5 "),
     ],
 )

@@ -22,7 +22,7 @@ from dpgen.privacy.mechanisms import Exponential, Gaussian, SubsampledGaussian
 from dpgen.privacy.table import PrivateTable
 from dpgen.release import request
 from dpgen.release.recovery import Recovery
-from tests.support import QUICK, ROOT, SCHEMA, patients, recomputed_epsilon
+from tests.support import QUICK, ROOT, SCHEMA, fixed_key, patients, recomputed_epsilon
 
 
 class Disk:
@@ -97,6 +97,7 @@ def interrupt_at(monkeypatch, *questions):
     monkeypatch.setattr(Curator, "_answer", interrupted)
 
 
+@fixed_key()  # the number of writes follows the noise
 def test_a_stop_at_any_write_resumes_within_epsilon(run, out, disk, drawn):
     run()
     writes = disk.writes

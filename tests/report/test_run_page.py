@@ -31,7 +31,7 @@ def test_every_method_gets_a_page_whose_stages_are_the_claims(train, method):
     stages = spending(run.privacy)
     assert {stage.name for stage in stages} == {spend["stage"] for spend in run.privacy["spends"]}
     assert all(stage.purpose and stage.purpose in page for stage in stages)
-    assert 0.9 < sum(stage.share for stage in stages) < 1 + 1e-9
+    assert 0.9 < sum(stage.fraction for stage in stages) < 1 + 1e-9
     assert "NOT PRIVATE" in page
     assert "May be published" not in page
 
@@ -76,7 +76,7 @@ def test_the_page_names_the_unit_and_what_the_schema_took_from_the_rows(train):
     ):
         assert claim in page
     assert "The unit is a row" not in page
-    assert sum(stage.share for stage in spending(run.privacy)) == pytest.approx(1, abs=1e-4)
+    assert sum(stage.fraction for stage in spending(run.privacy)) == pytest.approx(1, abs=1e-4)
 
 
 def test_the_bound_on_a_guess_is_that_of_randomised_response_rounded_up():

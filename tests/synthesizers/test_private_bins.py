@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import dpgen
 from dpgen.estimation.density import fit_bins
+from dpgen.estimation.histograms import DEFAULT_BINS, BinsConfig
 from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.table import PrivateTable
 from dpgen.synthesizers.private_bins import measure_histograms
@@ -16,11 +18,11 @@ from tests.support import curator
 ROWS = 20_000
 
 
-def measured(values, low, high, rho, seed=0):
+def measured(values, low, high, rho, seed=0, config=DEFAULT_BINS):
     schema = load_schema({"columns": {"x": {"type": "integer", "min": low, "max": high}}})
     gate = curator(seed=seed)
     private = PrivateTable(Table(schema, np.round(values)[:, None].astype(float)), gate)
-    histograms = measure_histograms(private, "x", len(values), Allowance("b", rho))
+    histograms = measure_histograms(private, "x", len(values), Allowance("b", rho), config)
     assert gate.ledger.spent == pytest.approx(rho)
     return schema, histograms
 
@@ -157,3 +159,26 @@ def test_each_histogram_is_as_drawn_and_refines_the_one_before():
     assert all(np.isin(a.edges, b.edges).all() for a, b in pairwise(histograms))
     noise = [(h.counts - np.diff(values.searchsorted(h.edges))) / h.sd for h in histograms]
     assert stats.kstest(np.concatenate(noise), "norm").pvalue > 0.01
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_settings_that_are_accepted_give_bins(seed):
+    """Each setting is at one of its limits."""
+    rng, fields = np.random.default_rng(seed), BinsConfig.model_json_schema()["properties"]
+    config = BinsConfig(
+        **{name: own[rng.choice(["minimum", "maximum"])] for name, own in fields.items()}
+    )
+    values = [np.zeros(300), rng.integers(3, size=3000), rng.lognormal(8, 2, 3000)][seed % 3]
+    high = int(max(values.max() + 1, rng.choice([1, 10**12])))
+    schema, histograms = measured(values, 0, high, 10.0 ** rng.integers(-6, 3), seed, config)
+    bins = fit_bins(histograms, schema.columns["x"], 64, config)
+    assert 1 <= len(bins) <= 64
+    assert np.isfinite(bins.mass).all() and (bins.mass > 0).all()
+    assert bins.edges[[0, -1]].tolist() == [0, high + 1]
+
+
+@pytest.mark.parametrize("entry", [{"zoom_fraction": 1}, {"first_ratio": 1}, {"most_level": 3}])
+def test_other_settings_are_refused_before_any_spending(train, tmp_path, entry):
+    with pytest.raises(dpgen.InputError, match=f"bins.*{min(entry)}"):
+        train(config={"bins": entry}, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
