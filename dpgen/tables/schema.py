@@ -72,7 +72,9 @@ class Schema:
     # The entries that a run must estimate privately. Until then the column has stand-ins for them:
     # the widest bounds, or only the values that the schema names elsewhere.
     undeclared: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    drafted: bool | None = None  # set by `dpgen schema`, which looks at the private rows
+    # Set by `dpgen schema`, which looks at the private rows. A stopped run knows its schema by the
+    # repr, so a field that is newer than the first release stays out of that.
+    drafted: bool | None = field(default=None, repr=False)
 
     @property
     def written(self) -> list[str]:

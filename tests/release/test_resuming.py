@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import json
 import shutil
@@ -22,6 +23,7 @@ from dpgen.privacy.mechanisms import Exponential, Gaussian, SubsampledGaussian
 from dpgen.privacy.table import PrivateTable
 from dpgen.release import request
 from dpgen.release.recovery import Recovery
+from dpgen.synthesizers import private_bins
 from tests.support import QUICK, ROOT, SCHEMA, fixed_key, patients, recomputed_epsilon
 
 
@@ -154,6 +156,38 @@ def test_a_run_that_computes_differently_pays_again(run, monkeypatch, drawn, cap
     )
     assert recomputed_epsilon(run(resume=True).privacy) <= 1
     assert "differs" in caplog.text
+
+
+def test_a_run_that_the_first_release_began_is_recognised(run, out, monkeypatch):
+    """The file has what that release recorded of this very command."""
+    began = json.loads((ROOT / "tests/release/inputs-4d7ad24.json").read_text())
+    config = {
+        "gan": {"steps": 12, "checkpoints": 3},
+        "boosting": {"pool_rows": 2000, "rounds": 5},
+        "marginals": {"rounds": 10},
+    }
+    interrupt_at(monkeypatch, 2)
+    with pytest.raises(KeyboardInterrupt):
+        run(patients(2000), config=config, seed=began["seed"])
+    with (recovery := Recovery(out)).locked():
+        recovery.write(dataclasses.replace(recovery.read(), inputs=began))
+    assert recomputed_epsilon(run(patients(2000), config=config, resume=True).privacy) <= 1
+
+
+def test_counts_between_other_edges_are_not_replayed(run, monkeypatch, caplog):
+    interrupt_at(monkeypatch, 3)
+    with pytest.raises(KeyboardInterrupt):
+        run(method="independent")
+    first_grid = private_bins._first_grid
+
+    def moved(*given):
+        edges = first_grid(*given)
+        edges[-3] -= 1
+        return edges
+
+    monkeypatch.setattr(private_bins, "_first_grid", moved)
+    run(method="independent", resume=True)
+    assert "From the columns stage on, this run differs" in caplog.text
 
 
 def test_an_older_statement_does_not_get_newer_answers_free(run, out, monkeypatch):
