@@ -1,5 +1,6 @@
 # The default: a DP-GAN, Post-GAN Boosting, marginal rounds, then rejection sampling.
-# The values are the defaults. docs/training.md lists every option.
+# The values are the defaults. docs/training.md lists the options, and docs/default-method.md
+# explains the stages.
 method: boosted-gan
 
 budget:  # fractions, relative to each other
@@ -10,7 +11,7 @@ budget:  # fractions, relative to each other
   marginals: 0.685 # choosing and measuring marginals
   rejection: 0.005 # a new discriminator against the final mixture
 
-# With these fractions and few rows, the marginal rounds hand some of theirs to `columns` and `gan`.
+# With these fractions, the split among `columns`, `gan` and `marginals` follows the noisy count.
 # adapt_budget: false
 
 gan:
@@ -30,8 +31,12 @@ boosting:
   learning_rate: 0.04
   # pool_rows: 100000  # by default it follows the noisy count
 
+# A run's config.yaml has the default of every setting of these two.
 # marginals:
 #   rounds: 30  # by default it follows the budget, the noisy count and the columns
+#   most_bins: 32  # for each number
+# estimator:
+#   most_particles: 100000  # while measurements arrive
 
 # Marginals to favour, in place of the target's:
 # workload: {sets: [[age, sex], [age, ward, died]]}

@@ -4,6 +4,8 @@ import shlex
 import pytest
 
 from dpgen.cli.main import build_parser
+from dpgen.estimation.config import EstimatorConfig
+from dpgen.synthesizers.options import MarginalsConfig
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,3 +32,8 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+
+
+def test_the_default_methods_page_names_each_of_its_settings():
+    named = re.findall(r"`(?:\w+\.)?(\w+)`", (ROOT / "docs/default-method.md").read_text())
+    assert {*MarginalsConfig.model_fields, *EstimatorConfig.model_fields} - set(named) == set()
