@@ -30,12 +30,12 @@ class EstimatorConfig(Settings):
     most_sweeps: Count = 2  # after each batch of measurements
     settling_sweeps: Count = 6  # after the last, with rising damping
     full_sweeps: Count = 3  # each doubles the particles, up to the pool's size
-    last_steps: Count = 2
+    last_steps: Count = 5
 
     # Past so many measurements for each column, what a generator adds to p₀ is flattened.
     trusted_measurements: Positive = 1.0
     prior_tail: Annotated[float, Field(gt=0, lt=1)] = 0.3  # the weight of each next dispersion
-    least_ridge: Positive = 0.5  # in sds of a measured proportion
+    least_ridge: Positive = 0.3  # in sds of a measured proportion
     one_way_ridge: Positive = 0.05
 
     def particles(self, noisy_rows: int, sd: float, pool_size: int) -> int:

@@ -6,7 +6,7 @@ a later correction leaves the earlier ones in place: exactly, unless it is on un
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations, pairwise
 
@@ -25,6 +25,9 @@ class Estimate:
 
     counts: Floats
     variance: Floats
+    # For each pair of a larger table's axes that others measure too: the variance of its sums, and
+    # the part of what is known of them that comes from those others.
+    shared_pairs: dict[tuple[int, ...], tuple[Floats, Floats]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -103,3 +106,5 @@ def _merge(margins: Sequence[_Margin]) -> None:
         margins, estimates, observed, strict=True
     ):
         margin.move(counts - noisy, 1 - variance / noise)
+        if len(margin.ways) == 2 < len(margin.measured.marginal.axes):
+            margin.estimate.shared_pairs[margin.ways] = variance, 1 - variance / noise

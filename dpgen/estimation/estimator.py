@@ -99,7 +99,9 @@ class Reweighting:
         penalty = target.ridge + damping * (target.proportions + pseudo)
         for _ in range(steps):
             current = incidence.counts(self._weights)
-            gradient = target.proportions - current - target.ridge * (self._theta - target.centre)
+            aim = target.proportions - target.ridge * (self._theta - target.centre)
+            # Over thousands of rare cells, an unbounded ridge would ask for rows that cannot be.
+            gradient = aim.clamp(min=0).minimum(2 * target.proportions) - current
             precondition = self._main_effects.preconditioner(current + penalty)
             step, logs = newton_step(
                 incidence, self._weights, gradient, penalty, precondition, config.solver_steps
@@ -173,10 +175,12 @@ class Estimator(Reweighting):
         # Growing in stages lets the copies of a particle drift further apart for the same work.
         for later in reversed(range(config.full_sweeps)):
             self._sweep(max(size >> later, min(size, len(self._weights))))
+            if later:
+                self.reweight(config.damping)
 
     def finish(self) -> None:
         """Fit the weights closely. No sweep may follow, as θ now fits these very particles."""
-        self.reweight(self._config.last_damping, self._config.last_steps, self._config.near**2)
+        self.reweight(self._config.last_damping, self._config.last_steps, self._config.near**3)
 
     def _iterate(self, damping: float) -> float:
         self._sweep(len(self._weights))

@@ -15,6 +15,7 @@ from dpgen.marginals.marginal import Marginal, Measurement, interaction_fraction
 
 LEAST_RATIO = 1e-4  # of a target to what the model expected, which bounds θ's centre
 MOST_RIDGE = 1e3
+RAKING_PASSES = 4
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,9 @@ class Targets:
         """Work the targets out again from all measurements, but for the first few joint ones."""
         estimates, first = consistent(self.measured), self._columns + kept
         total = max(estimates[0].counts.sum(), self._rows / 2)
-        self._each = [
-            *(self._one_way(estimate, total) for estimate in estimates[: self._columns]),
-            *self._each[self._columns : first],
-            *(self._joint(at, estimates[at], total) for at in range(first, len(estimates))),
+        self._each[: self._columns] = [self._one_way(e, total) for e in estimates[: self._columns]]
+        self._each[first:] = [
+            self._joint(at, estimates[at], total) for at in range(first, len(estimates))
         ]
         parts = ((each.proportions, each.ridge, each.centre) for each in self._each)
         self.all = Target(*map(torch.cat, zip(*parts, strict=True)))
@@ -96,9 +96,41 @@ class Targets:
             mean = (within * sums[groups]).clamp(min=LEAST_RATIO * expected)
             unexplained = (1 - spread / error).clamp(min=0)
             variance = variance * unexplained[groups] + within**2 * spread[groups]
-        mean /= mean.sum()
+        mean = self._raked(self.measured[at].marginal, mean, variance, estimate, total)
         ridge = (mean * (noise / variance - 1)).clamp(min=config.least_ridge * noise.sqrt())
         return Target(mean, ridge.clamp(max=MOST_RIDGE), (mean / expected).log())
+
+    def _raked(
+        self,
+        marginal: Marginal,
+        mean: torch.Tensor,
+        variance: torch.Tensor,
+        estimate: Estimate,
+        total: float,
+    ) -> torch.Tensor:
+        """Denoising cell by cell biases a table's sums, which other measurements may know well.
+
+        Many tables that share a sum would outvote them, so each is scaled back to what is known.
+        """
+        if marginal.parity:
+            return mean / mean.sum()
+        table, spread = (v.cpu().numpy().reshape(marginal.shape) for v in (mean, variance))
+        noisy, cells = estimate.counts.reshape(marginal.shape) / total, np.indices(marginal.shape)
+
+        goals = []
+        for ways, (noise, borrowed) in estimate.shared_pairs.items():
+            groups = np.ravel_multi_index(cells[list(ways)], [marginal.shape[way] for way in ways])
+            own, observed, doubt = (
+                np.bincount(groups.ravel(), v.ravel()) for v in (table, noisy, spread)
+            )
+            gain = borrowed * doubt / (doubt + noise / total**2)
+            goals.append((groups, np.maximum(own + gain * (observed - own), (1 - gain) * own)))
+        for way, axis in enumerate(marginal.axes):
+            known = self._each[axis.column].proportions.cpu().numpy()
+            goals.append((cells[way], np.bincount(axis.groups, known)))
+        for groups, goal in RAKING_PASSES * goals:
+            table = table * (goal / np.bincount(groups.ravel(), table.ravel()))[groups]
+        return self._tensor(table.ravel())
 
     def _tensor(self, values: Floats) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.float64, device=self._device)
