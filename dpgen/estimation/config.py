@@ -15,7 +15,7 @@ class EstimatorConfig(Settings):
     """docs/default-method.md gives each of these its place in the equations."""
 
     # While measurements arrive: so many particles for each sd of noise in the table, within limits.
-    particles_per_sd: Positive = 8.0
+    particles_per_sd: Positive = 16.0
     least_particles: Particles = 16_000
     most_particles: Particles = 64_000
 
@@ -26,7 +26,7 @@ class EstimatorConfig(Settings):
     near: Positive = 0.1  # a step of less variance ends a round's sweeps
     solver_steps: Count = 4
 
-    batches: Count = 16  # measurements arrive in so many
+    batches: Count = 20  # measurements arrive in so many
     most_sweeps: Count = 2  # after each batch of measurements
     settling_sweeps: Count = 6  # after the last, with rising damping
     full_sweeps: Count = 3  # each doubles the particles, up to the pool's size
