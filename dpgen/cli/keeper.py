@@ -158,7 +158,7 @@ def run_verify(run: str) -> None:
         fail(found["problems"])
     if found["misfit"]:
         print(f"warning: {found['misfit']}", file=sys.stderr)
-    print("Passed.")
+    print("Passed, with a warning on the fit." if found["misfit"] else "Passed.")
 
 
 def fail(problems: list[str]) -> NoReturn:

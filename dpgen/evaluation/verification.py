@@ -18,6 +18,7 @@ from pydantic import ConfigDict, Field, StrictBool, model_validator
 from dpgen.common.errors import InputError, quote
 from dpgen.common.files import reading, sha256
 from dpgen.common.settings import Settings
+from dpgen.release.fit_check import diverged
 from dpgen.release.folder import MANIFEST, PRIVACY, read_manifest, read_run
 
 
@@ -78,13 +79,13 @@ def _file_problems(run: Path, found: dict[str, Any]) -> Iterator[str]:
 
 
 def _fit_problems(run: Path, found: dict[str, Any]) -> list[str]:
-    """A misfit fails a run whose method promises a fit. Of a GAN alone, it is only told."""
+    """A fit that diverged fails a run whose method promises one. Other misfits are only told."""
     try:
         stored = read_run(run)
         found["misfit"] = stored.misfit
     except InputError as error:
         return [str(error)]
-    return [stored.misfit] if stored.misfit and stored.had_marginal_rounds else []
+    return [found["misfit"]] if stored.had_marginal_rounds and diverged(stored.fits) else []
 
 
 def _contents(folder: Path) -> Iterator[Path]:

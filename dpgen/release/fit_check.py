@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ SDS_95 = 1.96
 SHRINKAGE, CHANCE_SDS = 1.25, 3.0
 # What may be left unexplained, as proportions of the rows: on average, and in one marginal.
 MOST_MEAN_EXCESS, MOST_EXCESS = 0.015, 0.1
+DIVERGED_MEAN_EXCESS = 0.05
 # Weights that have collapsed onto few rows are a fault of the fit, so they excuse no more than this
 # many times the variance of even weights on a pool, which has at least so many rows.
 MOST_DESIGN_EFFECT, LEAST_POOL = 4, 1_000
@@ -98,6 +100,11 @@ def _total_rows(answers: Answers) -> float:
     precisions = [1 / (m.marginal.size * m.main_effect_sd**2) for m in plain]
     total = np.average([measured.counts.sum() for measured in plain], weights=precisions)
     return max(float(total), columns.noisy_rows / 2)
+
+
+def diverged(fits: Sequence[MeasuredFit]) -> bool:
+    """Whether the rows are far from the measurements as a whole, and not just a little off."""
+    return bool(fits) and fmean(fit.excess for fit in fits) > DIVERGED_MEAN_EXCESS
 
 
 def misfit(fits: Sequence[MeasuredFit], names: Sequence[str]) -> str | None:
