@@ -9,7 +9,7 @@ from dpgen.privacy.laplace import noise_scale
 from dpgen.release.config import Config
 from dpgen.release.domains import STAGE, warn_of_few_rows
 from dpgen.release.request import Request, check_output, new_ledger, settled_config
-from dpgen.release.spending import warn_of_weak_settings
+from dpgen.release.spending import final_fractions, warn_of_weak_settings
 from dpgen.synthesizers.method import most_codes
 from dpgen.tables.read import read_private
 from dpgen.tables.schema import Schema
@@ -66,10 +66,7 @@ def plan(request: Request) -> Plan:
     elif config.epsilon:
         ledger = new_ledger(config, schema)
         warn_of_weak_settings(max(rows, 1), len(schema.columns), ledger)
-        if config.adapt_budget:
-            fractions = dict(
-                method.adapted_fractions(fractions, rows, len(schema.columns), ledger.rho)
-            )
+        fractions = final_fractions(config, schema, max(rows, 1), ledger.rho)
         if schema.undeclared:
             warn_of_few_rows(schema, rows, ledger.rho * fractions[STAGE] / sum(fractions.values()))
     split = {stage: fraction / sum(fractions.values()) for stage, fraction in fractions.items()}

@@ -3,7 +3,7 @@
 import json
 import math
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,12 @@ from dpgen.privacy.mechanisms import (
     SubsampledGaussian,
     ThresholdedGaussian,
 )
+from dpgen.regression.statistics import clipped
 
 # Far above any count, yet small enough that a float beside it still resolves one row.
 PUBLIC_VALUE_LIMIT = 1e9
 # A summed value snaps to this many steps, as rounded noise would not hide a fraction.
-STEPS_A_UNIT = 1024
+STEPS_A_UNIT, STEPS_A_VECTOR = 1024, 2**20
 NOISE_BLOCK = 2**17
 
 
@@ -110,6 +111,17 @@ class Curator:
         steps = np.rint(finite(values).clip(-1, 1) * STEPS_A_UNIT).sum(keepdims=True)
         (noisy,), sd = self._perturbed(steps, STEPS_A_UNIT, allowance)
         return float(noisy) / STEPS_A_UNIT, sd
+
+    def vector_sum(
+        self, chunks: Iterable[Floats], size: int, allowance: Allowance
+    ) -> tuple[Floats, float]:
+        """The noisy sum of a vector for each row, clipped to length 1, and the noise's sd."""
+        steps = np.zeros(size)
+        for vectors in chunks:
+            # Rounding towards zero never lengthens a vector.
+            steps += np.trunc(clipped(vectors.astype(float), 1) * STEPS_A_VECTOR).sum(axis=0)
+        noisy, multiplier = self._perturbed(steps, STEPS_A_VECTOR, allowance, "sums")
+        return noisy / STEPS_A_VECTOR, multiplier
 
     def votes(self, votes: Floats, allowance: Allowance) -> Floats:
         """Noisy counts, all of which one row may move by 1."""

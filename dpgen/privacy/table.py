@@ -18,6 +18,7 @@ from dpgen.privacy.curator import Curator
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.holdout import save_holdout
 from dpgen.privacy.ledger import Allowance, Ledger
+from dpgen.regression.statistics import NoisySum, Statistic
 from dpgen.tables.coding import Coding, locate
 from dpgen.tables.columns import MAX_CATEGORY_LENGTH
 from dpgen.tables.read import read_private
@@ -137,6 +138,13 @@ class PrivateTable:
         # A resumed run must not be given counts that were drawn between other edges.
         about = f"{name} between {zlib.crc32(edges.tobytes())}"
         return self._curator.counts(counts.astype(float), allowance, about)
+
+    def sum(self, statistic: Statistic, allowance: Allowance) -> NoisySum:
+        """The noisy sum of a statistic of single rows, each clipped to the statistic's `clip`."""
+        chunks = (statistic.unclipped(c) / statistic.clip for c in statistic.chunks(self._table))
+        with np.errstate(all="ignore"):  # whether a row overflows is private
+            sums, sd = self._curator.vector_sum(chunks, statistic.size, allowance)
+        return NoisySum(statistic, statistic.clip * sums, statistic.clip * sd)
 
     def coded(self, coding: Coding) -> PrivateCodes:
         return PrivateCodes(coding.encode(self._table), coding.sizes, self._curator)

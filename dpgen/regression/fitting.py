@@ -79,6 +79,14 @@ class Regression:
     def determined(self) -> Bools:
         return np.diag(self.sandwich) > DETERMINED * self.model_variances
 
+    @cached_property
+    def whitening(self) -> Floats:
+        """Takes the determined terms' influence to uncorrelated columns of variance 1."""
+        scaled = np.eye(len(self.bread))[:, self.determined]
+        scaled /= np.sqrt(np.diag(self.sandwich)[self.determined])
+        values, vectors = np.linalg.eigh(scaled.T @ self.sandwich @ scaled)
+        return scaled @ vectors / np.sqrt(values.clip(1e-12))
+
 
 def mean_of(family: Family, linear: Floats) -> Floats:
     if family == "gaussian":

@@ -54,6 +54,7 @@ class Model:
     outcome: Variable  # a number; 0 or 1 for binomial, and for cox's event
     time: Variable | None
     terms: tuple[Term, ...]  # the intercept first, unless the family is cox
+    keeps_incomplete: bool = False  # true of the target's own model alone
 
     @classmethod
     def parse(cls, formula: str, family: str | None, schema: Schema) -> Self:
@@ -85,7 +86,7 @@ class Model:
             )
             terms.append(Term(term.name, ((variable, None),)))
         outcome = _as_number(column_variable(target, schema), schema)
-        return cls(f"{target} ~ .", "binomial", outcome, None, tuple(terms))
+        return cls(f"{target} ~ .", "binomial", outcome, None, tuple(terms), True)
 
     @property
     def names(self) -> list[str]:

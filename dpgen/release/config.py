@@ -21,6 +21,7 @@ from dpgen.estimation.config import EstimatorConfig
 from dpgen.estimation.histograms import BinsConfig
 from dpgen.gan.config import GanConfig
 from dpgen.marginals.workload import Workload
+from dpgen.regression.model import Analysis
 from dpgen.synthesizers.options import BoostingConfig, MarginalsConfig, QueriesConfig
 from dpgen.synthesizers.registry import CUSTOM, DEFAULT, METHODS, method_class
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from dpgen.synthesizers.method import Method
 
 MAX_ROWS = 20_000_000
+MOST_ANALYSES = 20
 LEAST_FRACTION = 1e-3
 NOT_IN_NAMES = "/\\#?%:"  # W&B would refuse them only when the run is over
 
@@ -68,6 +70,8 @@ class BudgetConfig(Settings):
     queries: Fraction | None = None
     support: Fraction | None = None
     fit: Fraction | None = None
+    moments: OptionalFraction | None = None
+    analyses: Fraction | None = None
 
 
 def _one_name(name: str) -> str:
@@ -105,6 +109,7 @@ class Config(Settings):
     bins: BinsConfig = BinsConfig()
     estimator: EstimatorConfig = EstimatorConfig()
     workload: Workload | None = None
+    analyses: Annotated[tuple[Analysis, ...], Field(max_length=MOST_ANALYSES)] | None = None
     options: dict[str, Any] | None = None  # the method's fields that have no entry above
     custom: dict[str, str] | None = None  # the names of the user's own code that took part
     _code: dict[str, Any] = PrivateAttr(default_factory=dict)  # that code, which is never stored

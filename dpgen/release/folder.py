@@ -32,7 +32,9 @@ from dpgen.estimation.mixture import Mixture
 from dpgen.gan.checkpoints import Checkpoint, checkpoint_path
 from dpgen.gan.config import Layers, Width
 from dpgen.gan.networks import Architecture
+from dpgen.inference.intervals import Estimates, Measured
 from dpgen.marginals.marginal import Measurement
+from dpgen.release.analyses import declared_estimates, measured_by
 from dpgen.release.config import Config
 from dpgen.release.fit_check import MeasuredFit, measured_fits, misfit
 from dpgen.release.measurements import Answers
@@ -220,6 +222,17 @@ class StoredRun:
             answers = Answers.from_arrays(arrays, self.mixture.coding, self.noisy_rows)
         lost_weight = self.format_version == 1 and self.had_marginal_rounds
         return answers.with_strategy_weight() if lost_weight else answers
+
+    @cached_property
+    def measured(self) -> Measured:
+        """What intervals are made from: its `estimates` takes any model."""
+        assert self.mixture is not None
+        return measured_by(self.mixture, self.answers)
+
+    @cached_property
+    def analyses(self) -> list[Estimates]:
+        """The declared analyses. Each has its `fitted.model`, and intervals as `coefficients()`."""
+        return declared_estimates(self.measured) if self.mixture and self.answers.scores else []
 
     def measurements(self) -> list[Measurement]:
         """Each column's noisy counts, and then every marginal in the order of its measuring."""

@@ -17,7 +17,13 @@ from dpgen.marginals.marginal import (
     RangeCounts,
 )
 from dpgen.marginals.strategy import STRATEGY_WEIGHT
+from dpgen.regression.fitting import Score
+from dpgen.regression.model import Model
+from dpgen.regression.statistics import ModelScore, NoisySum, Products, Statistic
 from dpgen.tables.coding import Coding
+from dpgen.tables.schema import Schema
+
+_PRODUCT_ARRAYS = ("features", "centres", "whitening", "factors", "means")
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,9 @@ class Answers:
     columns: Columns
     marginals: Sequence[Measurement]  # the method's own, in the order of their measuring
     domains: Sequence[CommonValues | RangeCounts] = ()  # of the columns that the schema left open
+    moments: NoisySum | None = None
+    probes: NoisySum | None = None
+    scores: Sequence[NoisySum] = ()  # of the declared analyses, step by step
 
     def to_arrays(self) -> dict[str, Any]:
         measurements = [*self.columns.counted, *self.marginals]
@@ -51,6 +60,10 @@ class Answers:
         for answer in self.domains:
             parts = _domain_arrays(answer).items()
             arrays |= {f"domains.{answer.column}.{part}": array for part, array in parts}
+        sums = {f"scores.{at}": each for at, each in enumerate(self.scores)}
+        for name, each in (sums | {"moments": self.moments, "probes": self.probes}).items():
+            parts = _sum_arrays(each) if each else {}
+            arrays |= {f"{name}.{part}": array for part, array in parts.items()}
         return arrays
 
     @classmethod
@@ -70,7 +83,10 @@ class Answers:
         measurements = [_measurement(arrays, at, coding.sizes) for at in range(len(arrays["sd"]))]
         own = len(coding.sizes) - len({histogram.column for histogram in histograms})
         columns = Columns.of(coding, noisy_rows, histograms, measurements[:own])
-        return cls(count, columns, measurements[own:], list(_domains(arrays, len(coding.sizes))))
+        moments, probes = (_sum(arrays, name, coding.schema) for name in ("moments", "probes"))
+        scores = (_sum(arrays, f"scores.{at}", coding.schema) for at in range(len(arrays)))
+        domains, steps = list(_domains(arrays, len(coding.sizes))), [*filter(None, scores)]
+        return cls(count, columns, measurements[own:], domains, moments, probes, steps)
 
     def with_strategy_weight(self) -> Self:
         """Format 1 left the weight out. It was the same in all marginal rounds, and 1 elsewhere."""
@@ -112,3 +128,40 @@ def _domains(arrays: Mapping[str, Any], columns: int) -> Iterator[CommonValues |
             spellings = json.loads(arrays[f"{key}.spellings"].tobytes())
             shown = dict(zip(spellings, counts.tolist(), strict=True))
             yield CommonValues(at, shown, sd, arrays[f"{key}.threshold"].item())
+
+
+def _sum_arrays(noisy: NoisySum) -> dict[str, Any]:
+    statistic = noisy.statistic
+    arrays = {"sums": noisy.sums, "sd": np.array([noisy.sd]), "clip": np.array([statistic.clip])}
+    if not isinstance(statistic, ModelScore):
+        return arrays | {part: getattr(statistic, part) for part in _PRODUCT_ARRAYS}
+    model = statistic.model
+    described = json.dumps(None if model.keeps_incomplete else [model.formula, model.family])
+    return arrays | {
+        "model": np.frombuffer(described.encode(), dtype=np.uint8),
+        "coefficients": statistic.score.coefficients,
+        "baseline": statistic.score.baseline,
+        "whitening": statistic.whitening,
+    }
+
+
+def _sum(arrays: Mapping[str, Any], name: str, schema: Schema) -> NoisySum | None:
+    if f"{name}.sums" not in arrays:
+        return None
+    own = {
+        key.removeprefix(f"{name}."): array
+        for key, array in arrays.items()
+        if key.startswith(f"{name}.")
+    }
+    if "model" in own:
+        described = json.loads(own["model"].tobytes())
+        model = (
+            Model.parse(described[0], described[1], schema)
+            if described
+            else Model.of_target(schema)
+        )
+        score = Score(model.family, own["coefficients"], own["baseline"])
+        statistic: Statistic = ModelScore(own["clip"].item(), model, score, own["whitening"])
+    else:
+        statistic = Products(own["clip"].item(), *(own[part] for part in _PRODUCT_ARRAYS))
+    return NoisySum(statistic, own["sums"], own["sd"].item())

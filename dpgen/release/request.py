@@ -10,7 +10,7 @@ from dpgen.common.files import check_unused, check_writable
 from dpgen.estimation.drawing import check_rules
 from dpgen.privacy.ledger import Ledger
 from dpgen.privacy.table_ledger import TableLedger
-from dpgen.release import domains
+from dpgen.release import analyses, domains
 from dpgen.release.config import BudgetConfig, Config
 from dpgen.release.folder import enclosing_run, holdout_path
 from dpgen.release.recovery import Recovery
@@ -52,7 +52,7 @@ def settled_config(request: Request) -> Config:
     method = config.synthesizer()
     if method.perturbs_rows:
         return config
-    defaults = dict(method.fractions)
+    defaults = dict(method.fractions) | analyses.default_fractions(config, request.schema)
     if request.schema.undeclared:
         defaults[domains.STAGE] = domains.default_fraction(request.schema)
     given = config.budget.model_dump(exclude_none=True)
@@ -98,7 +98,7 @@ def _check_method(request: Request) -> None:
         _refuse_changed(config, ["epsilon", "delta", "holdout", "wandb"], "--non-private")
     if kind.perturbs_rows:
         cause = f"{method}, which gives each row once"
-        _refuse_changed(config, ["rows", "holdout", "delta"], cause)
+        _refuse_changed(config, ["rows", "holdout", "delta", "analyses"], cause)
 
 
 def _refuse_changed(config: Config, options: list[str], cause: str) -> None:

@@ -13,6 +13,7 @@ from dpgen.marginals.signal import signal
 from dpgen.privacy.isolation import full_precision
 from dpgen.privacy.ledger import Ledger
 from dpgen.privacy.table import PrivateTable, floored
+from dpgen.release import analyses
 from dpgen.release.config import MAX_ROWS, Config
 from dpgen.release.domains import STAGE, estimated_schema
 from dpgen.release.folder import RunWriter
@@ -20,6 +21,7 @@ from dpgen.release.measurements import Answers
 from dpgen.synthesizers.columns import measure_columns
 from dpgen.synthesizers.interface import Budget, PrivateData, RunBudget
 from dpgen.synthesizers.method import FIT, Fitted
+from dpgen.tables.schema import Schema
 from dpgen.tables.table import Table, under
 
 log = logging.getLogger(__name__)
@@ -40,9 +42,8 @@ def spend(
     noisy_rows = floored(count)
     report(1, 1, noisy_rows=noisy_rows)
     warn_of_weak_settings(noisy_rows, len(table.schema.columns), budget.ledger)
-    if config.adapt_budget:
-        given = budget.fractions, noisy_rows, len(table.schema.columns), budget.ledger.rho
-        budget = replace(budget, fractions=method.adapted_fractions(*given))
+    rest = final_fractions(config, table.schema, noisy_rows, budget.ledger.rho)
+    budget = replace(budget, fractions=rest)
     domains: list[CommonValues | RangeCounts] = []
     if table.schema.undeclared:
         schema, domains = estimated_schema(table, noisy_rows, method.check, *budget.stage(STAGE))
@@ -60,12 +61,27 @@ def spend(
     size = len(fitted.codes)
     weights = np.full(size, 1 / size) if fitted.weights is None else fitted.weights
     mixture = Mixture(columns.coding, fitted.codes, weights)
-    folder.write_mixture(mixture)
-    folder.write_answers(Answers(count, columns, fitted.measured, domains))
+    answers = Answers(count, columns, fitted.measured, domains)
+    answers = analyses.measure(table, mixture, answers, config, budget, rng)
+    folder.write_mixture(mixture := analyses.honouring(mixture, answers, rng))
+    folder.write_answers(answers)
     for name, published in fitted.tables.items():
         folder.write_table(name, published)
-    folder.write_synthetic(mixture.sample(config.rows or min(noisy_rows, MAX_ROWS), rng))
+    rows = config.rows or min(noisy_rows, MAX_ROWS)
+    folder.write_synthetic(analyses.synthetic_rows(mixture, answers, rows, rng))
     return noisy_rows, fitted.networks
+
+
+def final_fractions(config: Config, schema: Schema, rows: int, rho: float) -> dict[str, float]:
+    """Each stage's fraction once the count is known. The count's own, and their sum, stay."""
+    planned = config.budget.model_dump(exclude_none=True)
+    fractions = analyses.affordable(planned, config, schema, rows, rho)
+    if config.adapt_budget:
+        method = config.synthesizer()
+        fractions = dict(method.adapted_fractions(fractions, rows, len(schema.columns), rho))
+    count = planned["count"]
+    scale = (sum(planned.values()) - count) / (sum(fractions.values()) - count)
+    return {stage: scale * fraction for stage, fraction in fractions.items()} | {"count": count}
 
 
 def warn_of_weak_settings(rows: int, columns: int, ledger: Ledger) -> None:

@@ -15,6 +15,8 @@ PURPOSES = {
     "boosting": "Choosing among the GAN's saved discriminators",
     "marginals": "Choosing and counting sets of columns",
     "rejection": "A last discriminator, to judge the rows",
+    "moments": "Means and correlations of all columns, for intervals",
+    "analyses": "The declared analyses",
     "queries": "Choosing or counting sets of columns",
     "support": "How well the public rows could fit at best",
     "fit": "Choosing or counting sets of columns, by the method's own plan",

@@ -64,7 +64,7 @@ def neighbours(method, rows=ROWS):
     return [f"{header}\n{rest}", f"{header}\n{odd}\n{rest}"]
 
 
-def training(method, gan=(), schema=SCHEMA, read_as="csv", **options):
+def training(method, gan=(), schema=SCHEMA, read_as="csv", analyses=None, **options):
     """The work of one whole run, as a keeper would start it."""
     if method == "laplace":
         numbers = {name: schema["columns"][name] | {"nullable": False} for name in ("age", "packs")}
@@ -74,6 +74,7 @@ def training(method, gan=(), schema=SCHEMA, read_as="csv", **options):
     # On a busy machine, a solver that stops by the clock could answer differently in each run.
     patient = QUICK["queries"] | {"solver_seconds": 600}
     options["config"] = QUICK | {"gan": QUICK["gan"] | dict(gan), "queries": patient}
+    options["config"] |= {"analyses": analyses}
     options["method"] = method
     options.setdefault("epsilon", 5)
     options |= {"seed": 0, "device": "cpu", "wandb": "offline", "progress": False}

@@ -38,6 +38,7 @@ def trained_and_scored():
     return [*run, dpgen.score("run", candidates="candidates", share=1, out="answer")["privacy"]]
 
 
+ANALYSES = [{"formula": "ill ~ age * smokes + log(packs)"}, {"formula": "Surv(age, ill) ~ ward"}]
 CASES = {method: training(method) for method in list(METHODS)} | {
     "conditional GAN": training("dpgan", {"conditional": True}),
     "own discriminator": training("dpgan", {"further_layers": [4]}),
@@ -49,6 +50,7 @@ CASES = {method: training(method) for method in list(METHODS)} | {
     "undeclared": training("boosted-gan", schema=UNDECLARED, epsilon=50),
     "a person's visits": training("privbayes", schema=VISITS, epsilon=200, holdout=0.2),
     "one row a person": training("independent", schema=PERSONS),
+    "declared analyses": training("boosted-gan", epsilon=200, analyses=ANALYSES),
     "resumed": stopped_and_resumed,
     "odd row trained on": trained_and_scored,
     "odd row held out": trained_and_scored,
@@ -66,6 +68,7 @@ CALLED_BY = {
     "uniform_draws": "one row a person",
     "coins": "odd row trained on",
     "total": "odd row held out",
+    "vector_sum": "declared analyses",
 }
 
 

@@ -1,0 +1,293 @@
+"""Intervals that allow for sampling, for the privacy noise, and for what was never measured.
+
+Let ψ be an estimate's influence function on the synthetic rows. The real rows' estimate is about
+the synthetic one plus the real mean of ψ. A run measured the real means of statistics f, with noise
+of covariance N. For any weights b, and the remainder r = ψ − bᵀf,
+
+    estimate = synthetic estimate + bᵀ(measured mean of f − synthetic mean of f)
+    variance = Var(ψ)/n + bᵀNb + the prior variance of r's real mean
+
+and the b that makes this least gives a Gaussian-process posterior. The prior is on the ratio of the
+real density to the synthetic. It is vague for the moments of the model's own variables, and
+elsewhere as large as the run's probes show the synthetic rows' error to be.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations_with_replacement
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, sparse
+
+from dpgen.common.types import Floats, Ints
+from dpgen.marginals.marginal import Axis, CodedRows, Histogram, Marginal, Measurement
+from dpgen.regression.fitting import Regression, normal_intervals, regress
+from dpgen.regression.model import Model
+from dpgen.regression.statistics import ModelScore, NoisySum
+from dpgen.tables.coding import Coding, locate
+from dpgen.tables.columns import Number
+from dpgen.tables.table import Table
+
+# The prior sd of the error in a synthetic mean, for a function of sd 1: a correlation, say.
+SECOND_MOMENT_SD, HIGHER_MOMENT_SD = 0.25, 0.15
+UNPROBED_SD = 0.06  # for any other function, in a run without probes
+PROBE_FACTOR = 2.0  # on the probes' variance, as a model's own functions are no random choice
+PROBED_SD = 0.02  # the scale of the half-Cauchy prior on that sd, in a run with probes
+FEW_ROWS = 3.0
+COLLINEAR = 0.01  # moments that nearly repeat others add little to the prior
+MEASURED = 0.25  # of its prior variance, the most that a measured term has left
+MOST_PAIRED, MOST_CELLS, MOST_GROUPS, MOST_MARGINALS = 24, 1_500, 16, 40
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """A normal posterior for a model's coefficients, from a release alone."""
+
+    fitted: Regression  # to the synthetic rows
+    means: Floats
+    covariance: Floats
+    support: list[str]
+
+    def coefficients(self) -> pd.DataFrame:
+        """`term, mean, sd, lower, upper, support`."""
+        sds = np.sqrt(np.diag(self.covariance))
+        return normal_intervals(self.fitted.model, self.means, sds).assign(support=self.support)
+
+
+@dataclass(frozen=True)
+class _Counts:
+    """Noisy counts of cells, their noise's covariance, and each synthetic row's cell."""
+
+    cells: Ints
+    counts: Floats
+    noise: Floats
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What a run measured, beside weighted synthetic rows that stand for its distribution."""
+
+    rows: Table
+    weights: Floats  # they sum to 1
+    noisy_rows: int
+    coding: Coding
+    marginals: Sequence[Measurement] = ()
+    histograms: Sequence[Histogram] = ()
+    sums: Sequence[NoisySum] = ()
+    probes: NoisySum | None = None
+
+    def estimates(self, model: Model) -> Estimates:
+        fitted = regress(model, self.rows, self.weights, self.noisy_rows)
+        scales = np.sqrt(np.diag(fitted.sandwich).clip(1e-300))
+        influence = np.zeros((len(self.rows), len(scales)))
+        influence[fitted.design.kept] = fitted.influence / scales
+        moments, low_order = _own_moments(fitted, self.rows)
+        own = np.c_[influence, moments] * self._roots[:, None]
+        gram, surprise, noise = self._statistics(model, own)
+
+        terms, known = slice(len(scales)), slice(own.shape[1], None)
+        prior = self.error_variance * gram
+        for stop, sd in (low_order, SECOND_MOMENT_SD), (moments.shape[1], HIGHER_MOMENT_SD):
+            span = slice(len(scales), len(scales) + stop)
+            root = np.linalg.cholesky(gram[span, span] + COLLINEAR * np.eye(stop))
+            projected = linalg.solve_triangular(root, gram[span], lower=True)
+            prior += sd**2 * projected.T @ projected
+        total = prior[known, known] + noise
+        total[np.diag_indices_from(total)] *= 1 + 1e-9
+        b = linalg.cho_solve(linalg.cho_factor(total), prior[known, terms])
+        left = prior[terms, terms] - b.T @ prior[known, terms]
+        # The linear theory fails for a term that rests on few rows, as these may lie far from where
+        # the synthetic ones do. Then the interval goes back towards the prior's, and past it.
+        doubt = 1 + (FEW_ROWS * np.diag(left) * (self.weights @ influence**4)) ** 2
+        widening = np.sqrt(
+            np.minimum(doubt, 2 * np.diag(prior)[terms] / np.diag(left).clip(1e-300))
+        )
+        left *= np.outer(widening, widening)
+
+        covariance = fitted.sandwich / self.noisy_rows + left * np.outer(scales, scales)
+        # Where the synthetic rows lack a group, or its events, ψ vanishes but the error does not.
+        vague = SECOND_MOMENT_SD**2 * fitted.model_variances
+        covariance += np.diag(np.where(fitted.determined, 0, vague))
+        measured = fitted.determined & (np.diag(left) < MEASURED * np.diag(prior)[terms])
+        word = "declared" if any(map(model.same_as, self.declared)) else "measured"
+        support = [word if each else "unmeasured" for each in measured]
+        return Estimates(fitted, fitted.coefficients + scales * (surprise @ b), covariance, support)
+
+    @property
+    def declared(self) -> list[Model]:
+        scores = (each.statistic for each in self.sums)
+        return list(
+            {
+                s.model.formula + s.model.family: s.model
+                for s in scores
+                if isinstance(s, ModelScore)
+            }.values()
+        )
+
+    @cached_property
+    def error_variance(self) -> float:
+        """Of a synthetic mean that nothing measured, for a function of variance 1."""
+        chance = float(self.weights @ self.weights)
+        if self.probes is None:
+            return UNPROBED_SD**2 + chance
+        values, noise = self.probes.statistic(self.rows), (self.probes.sd / self.noisy_rows) ** 2
+        squares = (self.probes.sums / self.noisy_rows - self.weights @ values) ** 2
+        spreads = self.weights @ values**2
+        sds = np.linspace(0, SECOND_MOMENT_SD, 1_000)
+        variances = noise + sds[:, None] ** 2 * spreads
+        logs = -(np.log(variances) + squares / variances).sum(axis=1) / 2
+        logs -= np.log1p((sds / PROBED_SD) ** 2)
+        return PROBE_FACTOR * float(np.average(sds**2, weights=np.exp(logs - logs.max()))) + chance
+
+    @cached_property
+    def _roots(self) -> Floats:
+        return np.sqrt(self.weights)
+
+    @cached_property
+    def _summed(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """The summed statistics times `_roots`, their Gram matrix, surprise and noise variance."""
+        sizes = [each.statistic.size for each in self.sums]
+        values = np.empty((len(self.rows), sum(sizes)), dtype=np.float32, order="F")
+        for each, stop in zip(self.sums, np.cumsum(sizes), strict=True):
+            values[:, stop - len(each.sums) : stop] = each.statistic(self.rows)
+        values *= (roots := self._roots.astype(np.float32))[:, None]
+        means = np.concatenate([[], *(each.sums for each in self.sums)]) / self.noisy_rows
+        noise = np.repeat([(each.sd / self.noisy_rows) ** 2 for each in self.sums], sizes)
+        return values, (values.T @ values).astype(float), means - roots @ values, noise
+
+    def _statistics(self, model: Model, own: Floats) -> tuple[Floats, Floats, Floats]:
+        """The Gram matrix of `own` and then f; and f's surprise, and its noise's covariance."""
+        values, gram, surprise, variances = self._summed
+        mixing = np.eye(len(gram))
+        if len(gram) > own.shape[1]:  # only so many combinations bear on this model
+            bearing = values.T @ own.astype(np.float32)
+            bearing = np.linalg.solve(self.error_variance * gram + np.diag(variances), bearing)
+            mixing = np.linalg.qr(bearing)[0]
+        dense = np.c_[own, values @ mixing.astype(np.float32)]
+        cells, counts, noise = self._cells(model)
+        crossed = cells @ dense
+        return (
+            np.block([[dense.T @ dense, crossed.T], [crossed, (cells @ cells.T).toarray()]]),
+            np.r_[surprise @ mixing, counts / self.noisy_rows - cells @ self._roots],
+            linalg.block_diag((mixing.T * variances) @ mixing, noise / self.noisy_rows**2),
+        )
+
+    def _cells(self, model: Model) -> tuple[sparse.csr_array, Floats, Floats]:
+        """The cells that stand clearest of their noise: at [cell, row], their counts, the noise."""
+        tables = list(self._tables(model))
+        if not tables:
+            return sparse.csr_array((0, len(self.rows))), np.zeros(0), np.zeros((0, 0))
+        clarity = [
+            np.bincount(table.cells, self.weights, len(table.counts)) / np.diag(table.noise)
+            for table in tables
+        ]
+        least = np.sort(np.concatenate([[0], *clarity]))[::-1][: MOST_CELLS + 1][-1]
+        blocks, counts, noises, places = [], [], [], np.arange(len(self.rows) + 1)
+        for table, own in zip(tables, clarity, strict=True):
+            kept, shape = np.flatnonzero(own > least), (len(own), len(self.rows))
+            blocks.append(sparse.csc_array((self._roots, table.cells, places), shape).tocsr()[kept])
+            counts.append(table.counts[kept])
+            noises.append(table.noise[np.ix_(kept, kept)])
+        return sparse.vstack(blocks, "csr"), np.concatenate(counts), linalg.block_diag(*noises)
+
+    def _tables(self, model: Model) -> Iterator[_Counts]:
+        """The run's counts, summed over the columns that the model does not use."""
+        columns = list(self.coding.schema.columns.items())
+        used = {at for at, (name, _) in enumerate(columns) if name in model.columns}
+        for histogram in self.histograms:
+            name, column = columns[histogram.column]
+            if histogram.column in used and isinstance(column, Number):
+                cells = locate(self.rows.column(name), column, histogram.edges)
+                yield _Counts(
+                    cells, histogram.counts, histogram.sd**2 * np.eye(len(histogram.counts))
+                )
+
+        def summed_noise(measured: Measurement) -> float:
+            return measured.sd**2 * math.prod(
+                a.size for a in measured.marginal.axes if a.column not in used
+            )
+
+        plain = [m for m in self.marginals if not m.marginal.parity]
+        joint = [m for m in plain if len(used.intersection(m.marginal.columns)) > 1]
+        single = [
+            m for m in plain if len(m.marginal.axes) < 2 and used.issuperset(m.marginal.columns)
+        ]
+        for measured in single + sorted(joint, key=summed_noise)[:MOST_MARGINALS]:
+            if table := self._summed_to(measured, used):
+                yield table
+
+    @cached_property
+    def _coded(self) -> CodedRows:
+        return CodedRows(self.coding.encode(self.rows))
+
+    def _summed_to(self, measured: Measurement, used: set[int]) -> _Counts | None:
+        """With a number's bins merged too, in a joint marginal. None if it stays too large."""
+        axes, names = measured.marginal.axes, list(self.coding.schema.columns)
+        numbers = [a for a in axes if a.column in used and names[a.column] in self.coding.bins]
+        merged = []
+        for axis in axes:
+            if axis in numbers and len(axes) > 1:
+                merged.append(self._merged(axis, MOST_GROUPS // min(len(numbers), 2)))
+            else:
+                merged.append(Axis(axis.column, axis.groups * (axis.column in used)))
+        coarse = Marginal(tuple(merged))
+        if coarse.size > MOST_CELLS:
+            return None
+        holders = measured.marginal.cells_within(coarse).astype(int)
+        sizes = np.bincount(holders, minlength=coarse.size)
+        # The noise is interaction_sd² on every cell, and more on each axis's own sums.
+        main = (1 - len(axes)) * np.outer(sizes, sizes) / measured.marginal.size
+        for way, slices in enumerate(np.indices(measured.marginal.shape) if axes else ()):
+            shared = np.zeros((coarse.size, axes[way].size))
+            np.add.at(shared, (holders, slices.ravel()), 1)
+            main += shared @ shared.T * axes[way].size / measured.marginal.size
+        within, extra = measured.interaction_sd**2, measured.main_effect_sd**2
+        noise = within * np.diag(sizes) + (extra - within) * main
+        counts = np.bincount(holders, measured.counts, coarse.size)
+        return _Counts(self._coded.cells(coarse), counts, noise)
+
+    def _merged(self, axis: Axis, most: int) -> Axis:
+        """Neighbouring bins, in about `most` groups. Missing values keep their own."""
+        if axis.size <= most:
+            return axis
+        roots = np.sqrt(self._coded.counts(Marginal((axis,)), self.weights))
+        groups = (most * (roots.cumsum() - roots / 2) / roots.sum()).astype(int)
+        if list(self.coding.schema.columns.values())[axis.column].nullable:
+            groups[axis.groups[-1]] = -1
+        return Axis(axis.column, np.unique(groups, return_inverse=True)[1][axis.groups])
+
+
+def _own_moments(fitted: Regression, rows: Table) -> tuple[Floats, int]:
+    """Products of the model's variables, of mean square 1, and how many are of order 2 or less.
+
+    A wide model pairs its predictors only with the outcome and with the linear predictor.
+    """
+    model, design = fitted.model, fitted.design
+
+    def standard(values: Floats) -> Floats:
+        centred = values - np.average(values, weights=fitted.weights)
+        return centred / (math.sqrt(fitted.weights @ centred**2) or 1)
+
+    plain = [np.ones(len(design.y))]
+    for variable in model.variables:
+        values = variable.values(rows)[design.kept]
+        parts = [values == at for at in range(1, len(variable.levels))] or [values]
+        plain += [standard(part.astype(float)) for part in parts]
+    paired = plain
+    if len(plain) <= MOST_PAIRED:
+        low = [a * b for a, b in combinations_with_replacement(plain, 2)]
+    else:
+        paired = [*plain[: 2 + bool(model.time)], standard(design.x @ fitted.coefficients)]
+        low = [a * b for a in paired for b in plain]
+    joint = [standard(design.x[:, at]) for at, t in enumerate(model.terms) if len(t.factors) > 1]
+    if len(joint) * len(paired) > MOST_PAIRED**2:
+        paired = paired[: 2 + bool(model.time)]
+    products = low + [a * b for a in joint for b in paired]
+    moments = np.zeros((len(rows), 1 + len(products)), order="F")
+    moments[:, 0] = 1  # the true number of rows is not known either
+    for at, product in enumerate(products, start=1):
+        moments[design.kept, at] = product / (math.sqrt(fitted.weights @ product**2) or 1)
+    return moments, 1 + len(low)
