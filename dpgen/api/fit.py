@@ -6,14 +6,17 @@ from typing import Any
 
 import pandas as pd
 
-from dpgen.api.inputs import Predictors, Release, ReleaseSource
+from dpgen.api.inputs import Predictors, Release, ReleaseSource, opened
 from dpgen.common.errors import OptionError, quote
 from dpgen.common.types import Floats, PathLike
 from dpgen.evaluation.folders import ResultsFolder
 from dpgen.inference.advice import Advice
 from dpgen.inference.fit import LogisticPosterior, Posterior, fit_posterior
-from dpgen.inference.options import FitOptions
+from dpgen.inference.options import FitOptions, SamplerOptions
 from dpgen.inference.pyro_model import PyroFunction, complete_rows
+from dpgen.inference.release_fit import ReleasePosterior, fit_release
+from dpgen.regression.model import Model
+from dpgen.release.folder import StoredRun
 from dpgen.report.progress_bar import progress_bar
 from dpgen.tables.read import read_table
 from dpgen.tables.schema import Schema, SchemaSource
@@ -21,6 +24,7 @@ from dpgen.tables.source import Dialect
 from dpgen.tables.table import Table, TableSource
 
 FILES = ["coefficients.csv", "odds_ratios.csv", "diagnostics.json", "predictions.csv"]
+RATIOS = {"poisson": "rate_ratio", "cox": "hazard_ratio"}
 NO_PREDICTIONS = "is for the logistic model. With your own, give the draws to Pyro's Predictive."
 
 
@@ -30,7 +34,8 @@ class Fit:
 
     Attributes:
         coefficients: Each term's posterior mean, sd and 95% interval, as in coefficients.csv.
-        odds_ratios: Their exponentials, as in odds_ratios.csv. None for your own model.
+            A fit to a run's measurements adds each term's `support`.
+        odds_ratios: Their exponentials, as in odds_ratios.csv. None unless the model is logistic.
         diagnostics: `converged`, the sampler's figures and the options, as in diagnostics.json.
         predictions: For the rows of `predict`, as in predictions.csv.
     """
@@ -41,6 +46,14 @@ class Fit:
     predictions: pd.DataFrame | None
     _posterior: Posterior = field(repr=False)
     _schema: Schema = field(repr=False)
+
+    @property
+    def ratios(self) -> pd.DataFrame | None:
+        """A Poisson model's rate ratios or a Cox model's hazard ratios, as in ratios.csv."""
+        name = RATIOS.get(self.diagnostics.get("family", ""))
+        if name and isinstance(self._posterior, ReleasePosterior):
+            return self._posterior.ratios(name)
+        return None
 
     @property
     def draws(self) -> dict[str, Floats]:
@@ -62,8 +75,9 @@ class Fit:
             encoding: Of that file.
             decimal: "." or ",", where a number in it is ambiguous.
         """
-        if not isinstance(self._posterior, LogisticPosterior):
+        if not isinstance(self._posterior, LogisticPosterior | ReleasePosterior):
             raise OptionError("predict", NO_PREDICTIONS)
+        _check_predicts(self.diagnostics.get("family", "binomial"))
         dialect = Dialect.from_options(
             {"encoding": encoding, "decimal": decimal, "multiline": multiline}
         )
@@ -74,6 +88,8 @@ def fit(
     synthetic: ReleaseSource,
     schema: SchemaSource | None = None,
     *,
+    formula: str | None = None,
+    family: str | None = None,
     real: TableSource | None = None,
     model: PyroFunction | None = None,
     advice: PathLike | Mapping[str, Any] | None = None,
@@ -95,14 +111,18 @@ def fit(
     multiline: bool = False,
     progress: bool = True,
 ) -> Fit:
-    """Fit a Bayesian model to synthetic rows and your own: by default, a logistic one.
+    """Fit a model to a release and your own rows: by default, the target's logistic one.
 
-    An argument left as None takes its value from `advice`, or else its default. The intervals
-    leave out the privacy noise.
+    With a run, the intervals allow for sampling, for the privacy noise and for what the run never
+    measured. A table, `model`, `advice`, or any option from `rows` to `prior_sd` fits the synthetic
+    rows under a loss instead, and those intervals leave out the noise. An argument left as None
+    then takes its value from `advice`, or else its default.
 
     Args:
         synthetic: The release: a run or its folder, or a table as a DataFrame or a path.
         schema: A dict or a path. A run brings its own.
+        formula: For a run: the model, such as "ill ~ age * sex" or "Surv(days, died) ~ age".
+        family: "binomial", "gaussian", "poisson" or "cox". By default it follows the outcome.
         real: Real rows of your own. They are fitted by the ordinary likelihood.
         model: Your own Pyro model, in place of the logistic one. It is a function of a dict
             from column names to tensors, and observes the rows with `obs=`.
@@ -127,8 +147,17 @@ def fit(
     """
     given = {"rows": rows, "sets": sets, "loss": loss, "beta": beta, "weight": weight}
     given |= {"effective_rows": effective_rows, "prior_sd": prior_sd}
-    given |= {"engine": engine, "device": device, "seed": seed}
-    given = {name: value for name, value in given.items() if value is not None}
+    dialect = Dialect.from_options(
+        {"encoding": encoding, "decimal": decimal, "multiline": multiline}
+    )
+    sampling = {"engine": engine, "device": device, "seed": seed}
+    for_rows = given | {"model": model, "advice": advice}
+    run = _run_for_intervals(synthetic, schema, formula, family, for_rows)
+    if run is not None:
+        analysis, release = _analysis(synthetic, schema, run, formula, family, predictors)
+        sampler = SamplerOptions.from_options(sampling)
+        return _fit_to_run(run, analysis, release, real, predict, sampler, dialect, out)
+    given = {name: value for name, value in (given | sampling).items() if value is not None}
     advised = None if advice is None else Advice.load(advice)
     if advised and advised.model is not None and model is None:
         raise OptionError("advice", f"is for your model {quote(advised.model)}. Give it as model=.")
@@ -139,9 +168,6 @@ def fit(
         options = options.for_own_model()
         if predict is not None:
             raise OptionError("predict", NO_PREDICTIONS)
-    dialect = Dialect.from_options(
-        {"encoding": encoding, "decimal": decimal, "multiline": multiline}
-    )
     predictors = advised.predictors if advised and predictors is None else predictors
     release = Release(synthetic, schema, predictors, logistic=model is None)
     if advised and advised.target != release.schema.target:
@@ -165,6 +191,83 @@ def fit(
     results = posterior.coefficients(), odds_ratios, posterior.diagnostics, predictions
     folder.write(*results)
     return Fit(*results, posterior, release.schema)
+
+
+def _run_for_intervals(
+    synthetic: ReleaseSource,
+    schema: SchemaSource | None,
+    formula: str | None,
+    family: str | None,
+    for_rows: Mapping[str, object],
+) -> StoredRun | None:
+    """The run whose measurements to use, or None if the synthetic rows are to be fitted."""
+    if family is not None and formula is None:
+        raise OptionError("family", "needs a formula.")
+    if named := [name for name, value in for_rows.items() if value is not None]:
+        if formula is not None:
+            raise OptionError(named[0], "is for a fit to synthetic rows, and takes no formula.")
+        return None
+    run = opened(synthetic, schema)[2]
+    if run is not None and run.mixture is not None:
+        return run
+    if formula is not None:
+        raise OptionError(
+            "formula",
+            "needs a run's noisy measurements. Give the run's folder as the synthetic rows; a "
+            "table or a laplace run has none.",
+        )
+    return None
+
+
+def _analysis(
+    synthetic: ReleaseSource,
+    schema: SchemaSource | None,
+    run: StoredRun,
+    formula: str | None,
+    family: str | None,
+    predictors: Predictors | None,
+) -> tuple[Model, Release]:
+    """The model, and the release with only its columns."""
+    if formula is None:
+        release = Release(synthetic, schema, predictors)
+        return Model.of_target(release.schema, run.measured.rows), release
+    if predictors is not None:
+        raise OptionError("predictors", "does not go with a formula, which names its own.")
+    if not isinstance(formula, str):
+        raise OptionError("formula", f"should be text, not {type(formula).__name__}.")
+    model = Model.parse(formula, family, opened(synthetic, schema)[1])
+    return model, Release(synthetic, schema, sorted(model.columns), logistic=False)
+
+
+def _fit_to_run(
+    run: StoredRun,
+    model: Model,
+    release: Release,
+    real: TableSource | None,
+    predict: TableSource | None,
+    options: SamplerOptions,
+    dialect: Dialect,
+    out: PathLike | None,
+) -> Fit:
+    own = release.real_rows(real, dialect, "real")
+    schema = release.schema.only([name for each in model.predictors for name in each.columns])
+    if predict is not None:
+        _check_predicts(model.family)
+    new_rows = None if predict is None else _new_rows(predict, schema, dialect)
+    saw_real_rows = real is not None or predict is not None
+    folder = ResultsFolder(out, [*FILES, "ratios.csv"], saw_real_rows)
+    posterior = fit_release(run.measured.estimates(model), run.noisy_rows, own, options)
+    odds_ratios = posterior.ratios("odds_ratio") if model.family == "binomial" else None
+    predictions = None if new_rows is None else posterior.predictions(*new_rows)
+    results = posterior.coefficients(), odds_ratios, posterior.diagnostics, predictions
+    result = Fit(*results, posterior, schema)
+    folder.write(*results, result.ratios)
+    return result
+
+
+def _check_predicts(family: str) -> None:
+    if family != "binomial":
+        raise OptionError("predict", f"is for the binomial family, and not {family}.")
 
 
 def _new_rows(source: TableSource, schema: Schema, dialect: Dialect) -> tuple[Table, pd.Index]:

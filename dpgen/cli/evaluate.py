@@ -12,15 +12,20 @@ KEYS = ("variant", "epsilon", "real_rows", "loss")  # repeated wherever a wide s
 
 
 def declare_fit(parser: ArgumentParser) -> None:
-    """Fit a robust Bayesian logistic model."""
+    """Fit a regression, with intervals that allow for the noise."""
     parser.set_defaults(command=run_fit)
     flags.learner(parser)
     add = parser.add_argument
+    add("--formula", help="with a run, such as 'ill ~ age * sex' (default: the target's model)")
+    add("--family", help="binomial, gaussian, poisson or cox (default: by the outcome)")
     add("--advice", metavar="JSON", help="follow a trajectory's advice, or the keeper's answer")
     add("--predict", metavar="TABLE", help="new rows to give probabilities for")
     add("--rows", metavar="M", help="synthetic rows in each set (default: all, in one set)")
     add("--sets", metavar="B", help="random sets of --rows rows to average (default: 20)")
-    add("--loss", help="for synthetic rows: beta (default), weighted, effective or naive")
+    add(
+        "--loss",
+        help="fit the synthetic rows: beta (a table's default), weighted, effective or naive",
+    )
     add("--weight", metavar="W", help="of that loss (default: 1.25 for beta, 0.5 for weighted)")
     flags.model(parser, "")
     flags.sampler(parser, "hmc (default), nuts or svi")
@@ -32,10 +37,14 @@ def run_fit(**options: Any) -> None:
     result = dpgen.fit(**options)
     print(result.coefficients.to_string(index=False, float_format="{:.4g}".format))
     print(f"The fit {'passed' if result.diagnostics['converged'] else 'FAILED'} its diagnostics.")
-    if result.diagnostics["synthetic_rows"]:
+    if "support" in result.coefficients:
+        print("The 95% intervals allow for sampling, the privacy noise and what was not measured.")
+    elif result.diagnostics["synthetic_rows"]:
         print(INTERVAL_CAVEAT)
-    predictions = "" if result.predictions is None else ", predictions"
-    print(f"Wrote the coefficients, odds ratios{predictions} and diagnostics to {options['out']}.")
+    more = {"odds ratios": result.odds_ratios, "ratios": result.ratios}
+    more["predictions"] = result.predictions
+    written = "".join(f", {name}" for name, table in more.items() if table is not None)
+    print(f"Wrote the coefficients{written} and diagnostics to {options['out']}.")
 
 
 def declare_trajectory(parser: ArgumentParser) -> None:

@@ -1,7 +1,7 @@
 """A regression model: a formula and a family, which turn a table into a design matrix."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
@@ -93,10 +93,12 @@ class Model:
         return [term.name for term in self.terms]
 
     @cached_property
+    def predictors(self) -> list[Variable]:
+        return list(dict.fromkeys(variable for term in self.terms for variable, _ in term.factors))
+
+    @property
     def variables(self) -> list[Variable]:
-        """The outcome, any time, and then each predictor once."""
-        predictors = [variable for term in self.terms for variable, _ in term.factors]
-        return list(dict.fromkeys([self.outcome, *filter(None, [self.time]), *predictors]))
+        return [self.outcome, *filter(None, [self.time]), *self.predictors]
 
     @property
     def columns(self) -> frozenset[str]:
@@ -113,11 +115,23 @@ class Model:
         values = {variable: variable.values(table) for variable in self.variables}
         kept = ~np.any([np.isnan(each) for each in values.values()], axis=0)
         values = {variable: each[kept] for variable, each in values.items()}
-        x = np.ones((kept.sum(), len(self.terms)), order="F")
+        x = self._matrix(values, int(kept.sum()))
+        return Design(x, values[self.outcome], values[self.time] if self.time else None, kept)
+
+    def matrix(self, table: Table) -> Floats:
+        """The terms of every row, which needs no outcome. A row that lacks a value is NaN."""
+        values = {variable: variable.values(table) for variable in self.predictors}
+        x = self._matrix(values, len(table))
+        for each in values.values():
+            x[np.isnan(each)] = np.nan
+        return x
+
+    def _matrix(self, values: Mapping[Variable, Floats], rows: int) -> Floats:
+        x = np.ones((rows, len(self.terms)), order="F")
         for at, term in enumerate(self.terms):
             for variable, level in term.factors:
                 x[:, at] *= values[variable] if level is None else values[variable] == level
-        return Design(x, values[self.outcome], values[self.time] if self.time else None, kept)
+        return x
 
 
 def _filled(values: Callable[[Table], Floats], fill: float, table: Table) -> Floats:

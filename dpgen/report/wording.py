@@ -6,7 +6,8 @@ from typing import Any
 
 INTERVAL_CAVEAT = (
     "Intervals from synthetic rows leave out the privacy noise, so they miss the real value more "
-    "often than 1 time in 20, and far more often at a small epsilon or from a small table."
+    "often than 1 time in 20, and far more often at a small epsilon or from a small table. "
+    "`evaluate fit` on the run's folder, with no loss or advice, allows for the noise."
 )
 SHAPES = {
     "always_helps": "The curve falls, and does not clearly rise again within the rows tried.",
