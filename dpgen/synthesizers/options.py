@@ -34,7 +34,7 @@ class MarginalsConfig(Settings):
     most_bins: Annotated[int, Field(ge=2, le=BINS_LIMIT)] = 64
 
     selection: Fraction = 0.1  # of a round's budget
-    offered_sets: Annotated[int, Field(ge=1, le=100_000)] = 250
+    offered_sets: Annotated[int, Field(ge=1, le=100_000)] = 400
     cells_per_sd: Positive = 3.0  # a candidate's most cells, for each sd of noise in the table
     most_cells: Annotated[int, Field(ge=4, le=30_000)] = 10_000
     tolerance: Positive = 0.6  # in sds: the error in a cell that measuring would leave
