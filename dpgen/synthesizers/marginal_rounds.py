@@ -50,7 +50,8 @@ class MarginalRounds:
         most_cells = min(config.cells_per_sd * self._rows / self.sd, config.most_cells)
         self._sets = candidate_sets(columns.proportions, columns.numbers, most_cells, rng, workload)
         self._target = list(schema.columns).index(schema.target) if schema.target else None
-        self._weights = self._importance(workload)
+        by_size = [config.triple_weight if len(e.finest.columns) > 2 else 1 for e in self._sets]
+        self._weights = self._importance(workload) * by_size
         self._owed = {} if workload else self._affordable_pairs()
 
     def run(self, estimator: Estimator, batches: int, report: Report) -> list[Measurement]:

@@ -40,6 +40,7 @@ class MarginalsConfig(Settings):
     tolerance: Positive = 0.6  # in sds: the error in a cell that measuring would leave
     sampling_discount: Annotated[float, Field(ge=0, le=10)] = 0.3  # of the real rows' own variance
     off_target: Weight = 0.65  # at a round a column; it tends to 1 with more
+    triple_weight: Weight = 0.8  # an error in a pair recurs in every triple that holds it
     off_workload: Weight = 0.3
 
     # Pairs that no round chose: the cost of each in rounds, and the fraction that they may take.
