@@ -9,12 +9,13 @@ of covariance N. For any weights b, and the remainder r = ψ − bᵀf,
 
 and the b that makes this least gives a Gaussian-process posterior. The prior is on the ratio of the
 real density to the synthetic. It is vague for the moments of the model's own variables, and
-elsewhere as large as the run's probes show the synthetic rows' error to be.
+elsewhere as large as the run's probes show the synthetic rows' error to be. As noise hides a
+thin tail, the prior also allows a few rows far beyond the synthetic ones, in each of those numbers.
 """
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
 
@@ -37,6 +38,11 @@ UNPROBED_SD = 0.06  # for any other function, in a run without probes
 PROBE_FACTOR = 2.0  # on the probes' variance, as a model's own functions are no random choice
 PROBED_SD = 0.02  # the scale of the half-Cauchy prior on that sd, in a run with probes
 FEW_ROWS = 3.0
+# A tail's last 1% of rows, so many times as far past its last 5%, and the prior sd of that mass.
+STRETCHES = {2: 0.004, 4: 0.002, 8: 0.0007}
+TAIL_ROWS, LARGEST_INFLUENCE = 50, 15.0
+NORMAL_TAIL_SDS, MOST_HEAVINESS = 2.67, 2.5  # the mean of a normal's last 1%; a factor on those sds
+LARGEST_SDS = 3.0  # in the prior's moments, or else the bulk would seem to tell of the tails
 COLLINEAR = 0.01  # moments that nearly repeat others add little to the prior
 MEASURED = 0.25  # of its prior variance, the most that a measured term has left
 MOST_PAIRED, MOST_CELLS, MOST_GROUPS, MOST_MARGINALS = 24, 1_500, 16, 40
@@ -78,18 +84,33 @@ class Measured:
     histograms: Sequence[Histogram] = ()
     sums: Sequence[NoisySum] = ()
     probes: NoisySum | None = None
+    # The prior sd of the mass in each group of TAIL_ROWS rows, which come last and have weight 0.
+    tail_masses: Sequence[float] = ()
 
     def estimates(self, model: Model) -> Estimates:
+        """The posterior of a model's coefficients."""
+        groups = list(_unseen_tails(self.rows, model))
+        rows = self.rows.joined(*(tail for tail, _ in groups))
+        weights = np.r_[self.weights, np.zeros(len(rows) - len(self.rows))]
+        masses = [mass for _, mass in groups]
+        return replace(self, rows=rows, weights=weights, tail_masses=masses).on_own_rows(model)
+
+    def on_own_rows(self, model: Model) -> Estimates:
+        """The same, if no real row lies beyond `rows`. It serves to steer, and not to report."""
         fitted = regress(model, self.rows, self.weights, self.noisy_rows)
         scales = np.sqrt(np.diag(fitted.sandwich).clip(1e-300))
         influence = np.zeros((len(self.rows), len(scales)))
         influence[fitted.design.kept] = fitted.influence / scales
+        # One row's pull on a fit levels off, where its linear influence does not.
+        tails = slice(len(self.rows) - TAIL_ROWS * len(self.tail_masses), None)
+        influence[tails] = influence[tails].clip(-LARGEST_INFLUENCE, LARGEST_INFLUENCE)
         moments, low_order = _own_moments(fitted, self.rows)
+        moments[tails, 1:] = 0
         own = np.c_[influence, moments] * self._roots[:, None]
-        gram, surprise, noise = self._statistics(model, own)
+        gram, in_tails, surprise, noise = self._statistics(model, own, tails)
 
         terms, known = slice(len(scales)), slice(own.shape[1], None)
-        prior = self.error_variance * gram
+        prior = self.error_variance * gram + in_tails.T @ in_tails
         for stop, sd in (low_order, SECOND_MOMENT_SD), (moments.shape[1], HIGHER_MOMENT_SD):
             span = slice(len(scales), len(scales) + stop)
             root = np.linalg.cholesky(gram[span, span] + COLLINEAR * np.eye(stop))
@@ -144,7 +165,9 @@ class Measured:
 
     @cached_property
     def _roots(self) -> Floats:
-        return np.sqrt(self.weights)
+        """Of the rows' weights in the prior."""
+        tails = np.repeat(self.tail_masses, TAIL_ROWS) / TAIL_ROWS
+        return np.sqrt(np.r_[self.weights[: len(self.rows) - len(tails)], tails]).clip(1e-15)
 
     @cached_property
     def _summed(self) -> tuple[Floats, Floats, Floats, Floats]:
@@ -153,13 +176,16 @@ class Measured:
         values = np.empty((len(self.rows), sum(sizes)), dtype=np.float32, order="F")
         for each, stop in zip(self.sums, np.cumsum(sizes), strict=True):
             values[:, stop - len(each.sums) : stop] = each.statistic(self.rows)
-        values *= (roots := self._roots.astype(np.float32))[:, None]
+        synthetic = self.weights.astype(np.float32) @ values
+        values *= self._roots.astype(np.float32)[:, None]
         means = np.concatenate([[], *(each.sums for each in self.sums)]) / self.noisy_rows
         noise = np.repeat([(each.sd / self.noisy_rows) ** 2 for each in self.sums], sizes)
-        return values, (values.T @ values).astype(float), means - roots @ values, noise
+        return values, (values.T @ values).astype(float), means - synthetic, noise
 
-    def _statistics(self, model: Model, own: Floats) -> tuple[Floats, Floats, Floats]:
-        """The Gram matrix of `own` and then f; and f's surprise, and its noise's covariance."""
+    def _statistics(
+        self, model: Model, own: Floats, tails: slice
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        """Of `own` and then f: the Gram matrix, and each tail's sums. Of f: surprise and noise."""
         values, gram, surprise, variances = self._summed
         mixing = np.eye(len(gram))
         if len(gram) > own.shape[1]:  # only so many combinations bear on this model
@@ -169,9 +195,13 @@ class Measured:
         dense = np.c_[own, values @ mixing.astype(np.float32)]
         cells, counts, noise = self._cells(model)
         crossed = cells @ dense
+        in_tails = np.c_[dense[tails], cells[:, tails].T.toarray()] * self._roots[tails, None]
         return (
             np.block([[dense.T @ dense, crossed.T], [crossed, (cells @ cells.T).toarray()]]),
-            np.r_[surprise @ mixing, counts / self.noisy_rows - cells @ self._roots],
+            in_tails.reshape(-1, TAIL_ROWS, in_tails.shape[1]).sum(axis=1),
+            np.r_[
+                surprise @ mixing, counts / self.noisy_rows - cells @ (self.weights / self._roots)
+            ],
             linalg.block_diag((mixing.T * variances) @ mixing, noise / self.noisy_rows**2),
         )
 
@@ -181,7 +211,7 @@ class Measured:
         if not tables:
             return sparse.csr_array((0, len(self.rows))), np.zeros(0), np.zeros((0, 0))
         clarity = [
-            np.bincount(table.cells, self.weights, len(table.counts)) / np.diag(table.noise)
+            np.bincount(table.cells, self._roots**2, len(table.counts)) / np.diag(table.noise)
             for table in tables
         ]
         least = np.sort(np.concatenate([[0], *clarity]))[::-1][: MOST_CELLS + 1][-1]
@@ -260,6 +290,40 @@ class Measured:
         return Axis(axis.column, np.unique(groups, return_inverse=True)[1][axis.groups])
 
 
+def _unseen_tails(rows: Table, model: Model) -> Iterator[tuple[Table, float]]:
+    """For each end of each of the model's numbers: its outermost rows, moved further out.
+
+    The model's other numbers follow along their regression lines.
+    """
+    numbers = {
+        at: column
+        for at, (name, column) in enumerate(rows.schema.columns.items())
+        if name in model.columns and isinstance(column, Number)
+        if not np.isnan(rows.values[:, at]).all()
+    }
+    centred = rows.values[:, list(numbers)]
+    centred = np.nan_to_num(centred - np.nanmean(centred, axis=0))
+    scatter = centred.T @ centred
+    for place, (at, column) in enumerate(numbers.items()):
+        values, slopes = rows.values[:, at], scatter[place] / (scatter[place, place] or 1)
+        rising = np.argsort(values, kind="stable")[: np.count_nonzero(~np.isnan(values))]
+        for order in rising, rising[::-1]:
+            last = order[np.linspace(0, len(order) // 100, TAIL_ROWS).astype(int)]
+            start, reached = values[order[len(order) // 20]], values[last]
+            # A tail that is long already is the likeliest to have been cut short.
+            sds = abs(centred[last, place].mean()) / (np.nanstd(values) or 1)
+            heaviness = min((sds / NORMAL_TAIL_SDS) ** 2, MOST_HEAVINESS)
+            for stretch, mass in STRETCHES.items():
+                moved = column.from_ticks(column.to_ticks(start + stretch * (values[last] - start)))
+                if (moved == reached).all():  # the bounds leave no more room
+                    break
+                tail, reached = rows.take(last), moved
+                for slope, (other, its) in zip(slopes, numbers.items(), strict=True):
+                    shifted = tail.values[:, other] + slope * (moved - values[last])
+                    tail.values[:, other] = shifted.clip(its.min, its.max)
+                yield tail, heaviness * mass
+
+
 def _own_moments(fitted: Regression, rows: Table) -> tuple[Floats, int]:
     """Products of the model's variables, of mean square 1, and how many are of order 2 or less.
 
@@ -269,7 +333,9 @@ def _own_moments(fitted: Regression, rows: Table) -> tuple[Floats, int]:
 
     def standard(values: Floats) -> Floats:
         centred = values - np.average(values, weights=fitted.weights)
-        return centred / (math.sqrt(fitted.weights @ centred**2) or 1)
+        scaled = centred / (math.sqrt(fitted.weights @ centred**2) or 1)
+        is_indicator = ((values == 0) | (values == 1)).all()
+        return scaled if is_indicator else scaled.clip(-LARGEST_SDS, LARGEST_SDS)
 
     plain = [np.ones(len(design.y))]
     for variable in model.variables:

@@ -201,7 +201,8 @@ def synthetic_rows(
 ) -> Table:
     """Rows from the mixture, on which a plain fit of a declared analysis gives its estimates."""
     rows = mixture.sample(size, rng)
-    aims = _aims(measured_by(mixture, answers)) if answers.scores else []
+    declared = declared_estimates(measured_by(mixture, answers)) if answers.scores else []
+    aims = [(each.fitted.model, each.means) for each in declared]
     for model, _ in list(aims):
         try:
             regress(model, rows)
@@ -230,19 +231,19 @@ def measured_by(mixture: Mixture, answers: Answers) -> Measured:
     )
 
 
-def declared_estimates(measured: Measured) -> list[Estimates]:
+def declared_estimates(measured: Measured, steering: bool = False) -> list[Estimates]:
     """Each declared analysis that can be fitted. A target's own model is one."""
     results = []
     for model in measured.declared:
         with _or_left_out(model):
             if model.keeps_incomplete:
                 model = Model.of_target(measured.rows.schema, measured.rows)
-            results.append(measured.estimates(model))
+            results.append(measured.on_own_rows(model) if steering else measured.estimates(model))
     return results
 
 
 def _aims(measured: Measured) -> Sequence[Aim]:
-    return [(each.fitted.model, each.means) for each in declared_estimates(measured)]
+    return [(each.fitted.model, each.means) for each in declared_estimates(measured, steering=True)]
 
 
 def _recentred(measured: Measured) -> Measured:
