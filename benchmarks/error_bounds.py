@@ -48,7 +48,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("runs", type=Path)
     parser.add_argument("tables", type=Path, nargs="+")
-    parser.add_argument("--epsilons", type=float, nargs="+", default=[0.3, 1, 10])
+    parser.add_argument("--epsilons", type=float, nargs="+", default=[0.3, 1, 3])
     parser.add_argument("--releases", type=int, default=1)
     given = parser.parse_args()
     logging.getLogger("dpgen").setLevel(logging.ERROR)

@@ -61,6 +61,26 @@ def patients(rows, seed=0):
     )
 
 
+FOLLOWED = SCHEMA | {
+    "columns": SCHEMA["columns"]
+    | {
+        "days": {"type": "integer", "min": 0, "max": 2000},
+        "died": {"type": "category", "values": [0, 1]},
+    }
+}
+COX = "Surv(days, died) ~ smokes + age"
+
+
+def followed(rows, seed=0):
+    """As `patients`, followed until death, whose hazard rises with age and smoking."""
+    people, rng = patients(rows, seed), np.random.default_rng(seed + 1)
+    hazard = np.exp((people["age"] - 55) / 30 + (people["smokes"] == "yes")) / 3000
+    death, censoring = rng.exponential(1 / hazard), rng.uniform(0, 2000, rows)
+    return people.assign(
+        days=np.minimum(death, censoring).astype(int), died=1 * (death < censoring)
+    )
+
+
 def logistic_schema(*predictors):
     columns = {name: {"type": "float", "min": -1e7, "max": 1e7} for name in predictors}
     outcome = {"y": {"type": "category", "values": [0, 1]}}

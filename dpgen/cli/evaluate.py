@@ -104,7 +104,7 @@ def declare_utility(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--synthetic", required=True, metavar="TABLE|RUN", help="the synthetic table, or its run")
     add("--schema", metavar="YAML", help="required with a table; its run folder has it")
-    add("--config", metavar="YAML", help="for its workload and epsilon (default: the run's)")
+    add("--config", metavar="YAML", help="for its workload, analyses, epsilon (default: the run's)")
     add("--data", required=True, metavar="TABLE", help="the real training rows")
     add("--test", metavar="TABLE", help="real rows that training did not see")
     flags.results(parser)

@@ -10,6 +10,7 @@ import pandas as pd
 from dpgen.common.progress import Progress, Watcher, silent
 from dpgen.estimation.mixture import Mixture
 from dpgen.estimation.pool import Pool
+from dpgen.evaluation.analyses import Declared, compared_analyses, survival_curves
 from dpgen.evaluation.descriptives import correlations, table_one
 from dpgen.evaluation.marginal_errors import (
     decile_coding,
@@ -71,6 +72,8 @@ class Utility:
         matches: The proportion of rows that equal a real one.
         table_one: Means, sds, quantiles and proportions, with large discrepancies marked.
         correlations: Pearson's and Spearman's, for each pair of numbers or two-valued categories.
+        analyses: The coefficients of the config's `analyses` on each table, if it has any.
+        survival: Kaplan-Meier curves on each table, if a Cox model is among those.
     """
 
     marginals: pd.DataFrame
@@ -82,9 +85,17 @@ class Utility:
     matches: pd.DataFrame
     table_one: pd.DataFrame = field(default_factory=pd.DataFrame)
     correlations: pd.DataFrame = field(default_factory=pd.DataFrame)
+    analyses: pd.DataFrame | None = None
+    survival: pd.DataFrame | None = None
 
 
-def assess(tables: Tables, workload: Workload, coding: Coding | None, watch: Watcher) -> Utility:
+def assess(
+    tables: Tables,
+    workload: Workload,
+    coding: Coding | None,
+    watch: Watcher,
+    declared: Declared = (),
+) -> Utility:
     """`coding` gives the workload's cells, where the rows come from a run."""
     real, made = tables.real, tables.made
     schema = without_wide_categories(real.schema)
@@ -95,6 +106,8 @@ def assess(tables: Tables, workload: Workload, coding: Coding | None, watch: Wat
     marginals = marginal_errors(tables.synthetic, real)
     marginals["independent_error"] = marginal_errors(tables.independent, real)["error"]
     described = table_one(tables.synthetic, real), correlations(tables.synthetic, real)
+    both = {"real": real, "synthetic": tables.synthetic}
+    analysed = compared_analyses(declared, both), survival_curves(declared, both)
     watch(Progress("utility", 1, STEPS))
 
     overall: dict[str, float | None] = {}
@@ -123,7 +136,7 @@ def assess(tables: Tables, workload: Workload, coding: Coding | None, watch: Wat
     regressions = regression_scores(sources, scored, numeric[:MOST_REGRESSIONS] if small else [])
     watch(Progress("utility", STEPS, STEPS))
     found = marginals, prediction, regressions, overall, subgroups, effects, matches
-    return Utility(*found, *described)
+    return Utility(*found, *described, *analysed)
 
 
 def _with_outcomes(tables: Tables) -> dict[str, Table]:

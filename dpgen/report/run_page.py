@@ -15,6 +15,7 @@ from dpgen.release.config import MAX_ROWS, load_config
 from dpgen.release.error_bounds import ErrorBound, error_bounds
 from dpgen.release.fit_check import SDS_95, MeasuredFit
 from dpgen.release.folder import CONFIG, SYNTHETIC, StoredRun
+from dpgen.report.analysis_plots import Forest, forest
 from dpgen.report.budget import best_guess, spending
 from dpgen.report.pages import MOST_CHARTS, MOST_LINES, MOST_MAPPED_COLUMNS, Chart, chart, render
 from dpgen.tables.coding import Coding
@@ -62,6 +63,7 @@ def run_page(run: StoredRun) -> bytes:
         most_named=MOST_NAMED,
         all_pairs=math.comb(len(names), 2),
         pairs=_pairs(run),
+        forests=_forests(run),
     )
 
 
@@ -74,6 +76,13 @@ def _count_margin(run: StoredRun) -> float:
     """Half the 95% interval of one count, in rows, for the median column."""
     one_way = run.measurements()[: len(run.schema.columns)]
     return SDS_95 * float(np.median([measured.sd for measured in one_way]))
+
+
+def _forests(run: StoredRun) -> list[Forest]:
+    return [
+        forest(each.fitted.model, {"release": each.coefficients()}, run.measured.rows)
+        for each in run.analyses
+    ]
 
 
 def pair_bounds(run: StoredRun) -> list[ErrorBound]:

@@ -13,11 +13,14 @@ from scipy.stats import binom
 from dpgen.evaluation import descriptives
 from dpgen.evaluation.assessment import Tables, Utility
 from dpgen.evaluation.marginal_errors import SMALL_PROPORTION, decile_coding, marginal_errors
+from dpgen.regression.model import Model
+from dpgen.report.analysis_plots import Forest, forest, survival_panel
 from dpgen.report.pages import MOST_CHARTS, MOST_LINES, MOST_MAPPED_COLUMNS, Chart, chart, render
 from dpgen.tables.columns import Column, Date
 from dpgen.tables.export import write_text
 from dpgen.tables.features import WIDE_CATEGORY, wide_categories
 from dpgen.tables.schema import Schema
+from dpgen.tables.table import Table
 
 MOST_PAIRS = 10
 MOST_GROUPS = 12
@@ -29,7 +32,9 @@ WIDEST = 40
 ANSWERS = ["real", "synthetic"]
 
 
-def utility_page(found: Utility, tables: Tables, epsilon: float | None, reviewed: int) -> bytes:
+def utility_page(
+    found: Utility, tables: Tables, models: Sequence[Model], epsilon: float | None, reviewed: int
+) -> bytes:
     """`epsilon` is the baseline's, and `reviewed` the number of rows in the sheet."""
     marginals, names = found.marginals, list(tables.real.schema.columns)
     columns = marginals[marginals["ways"] == 1].set_index("columns")
@@ -45,6 +50,9 @@ def utility_page(found: Utility, tables: Tables, epsilon: float | None, reviewed
         table_one=_table_one(found.table_one, tables.real.schema),
         limits=descriptives,
         correlations=_correlations(found.correlations),
+        forests=_forests(found.analyses, models, tables.real),
+        published=_published(found.analyses),
+        survival=_survival(found.survival),
         column_charts=_column_charts(tables, _worst(columns, names, MOST_CHARTS), columns),
         pair_maps=_pair_maps(tables, _worst(columns, names, MOST_MAPPED_COLUMNS)),
         worst_pairs=pairs.nlargest(MOST_PAIRS, "error").to_dict("records"),
@@ -113,6 +121,39 @@ def _correlations(pairs: pd.DataFrame) -> dict[str, Any] | None:
         "worst": ranked[:MOST_PAIRS].to_dict("records"),
         "mean_gap": gaps.mean(),
         "mean_size": pairs.loc[gaps.index, "real_pearson"].abs().mean(),
+    }
+
+
+def _forests(analyses: pd.DataFrame | None, models: Sequence[Model], real: Table) -> list[Forest]:
+    if analyses is None:
+        return []
+    plots = []
+    for model in models:
+        own = analyses[
+            (analyses["formula"] == model.formula) & (analyses["family"] == model.family)
+        ]
+        fits = {str(role): fit for role, fit in own.groupby("trained_on", sort=False)}
+        plots.append(forest(model, fits, real))
+    return plots
+
+
+def _published(analyses: pd.DataFrame | None) -> dict[str, int] | None:
+    """How many of the release's intervals hold the real rows' estimate."""
+    if analyses is None or "release" not in set(analyses["trained_on"]):
+        return None
+    fits = analyses.pivot(index=["formula", "family", "term"], columns="trained_on")
+    both = fits[[("mean", "real"), ("lower", "release"), ("upper", "release")]].dropna()
+    real, lower, upper = both.to_numpy().T
+    return {"held": int(np.sum((lower <= real) & (real <= upper))), "terms": len(both)}
+
+
+def _survival(curves: pd.DataFrame | None) -> dict[Any, dict[Any, Any]]:
+    """For each formula, a panel for each split."""
+    if curves is None:
+        return {}
+    return {
+        formula: {by: survival_panel(split) for by, split in own.groupby("by", sort=False)}
+        for formula, own in curves.groupby("formula", sort=False)
     }
 
 

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import dpgen
-from tests.support import QUICK, SCHEMA, patients
+from tests.support import FOLLOWED, QUICK, followed
 
 SCRIPT = "<script>alert(1)</script>"
 BREAKOUT = '"><img src=x onerror=alert(2)>'
@@ -35,13 +35,15 @@ def folder(tmp_path_factory):
     """All three pages, for a table whose names and categories are markup."""
     out = tmp_path_factory.mktemp("pages")
     names = {"age": BREAKOUT, "smokes": SCRIPT, "packs": LONG}
-    columns = {names.get(name, name): column for name, column in SCHEMA["columns"].items()}
+    columns = {names.get(name, name): column for name, column in FOLLOWED["columns"].items()}
     columns["ward"] = {"type": "category", "values": ["=1+1", SCRIPT, LONG]}
     wards = {"ward": {"North": "=1+1", "South": SCRIPT, "007": LONG}}
-    real, test = (patients(n, n).replace(wards).rename(columns=names) for n in (600, 100))
+    real, test = (followed(n, n).replace(wards).rename(columns=names) for n in (600, 100))
     quiet = {"seed": 0, "progress": False}
-    schema = SCHEMA | {"columns": columns}
-    run = dpgen.train(real, schema, epsilon=3, config=QUICK, out=out / "run", **quiet)
+    schema = FOLLOWED | {"columns": columns}
+    formula = f"Surv(days, died) ~ `{SCRIPT}` + ward + `{BREAKOUT}`"
+    config = QUICK | {"analyses": [{"formula": formula}]}
+    run = dpgen.train(real, schema, epsilon=3, config=config, out=out / "run", **quiet)
     dpgen.utility(run, data=real, test=test, out=out)
     few = {"repeats": 2, "max_rows": 30, "losses": "naive", "engine": "svi"}
     dpgen.trajectory(run, real=real[:30], test=test, out=out, **few, **quiet)
@@ -70,6 +72,9 @@ def test_a_page_loads_nothing_fits_the_screen_and_keeps_text_as_text(browser, fo
     assert page.locator("script, [onerror]").count() == 0
     if name != "trajectory.html":
         assert SCRIPT in page.locator(".cards td").all_inner_texts()
+        assert f"ward={SCRIPT}" in page.locator(".declared td").all_inner_texts()
+    if name == "utility.html":
+        assert SCRIPT in page.locator(".curves td").all_inner_texts()
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.evaluate("[...document.links].every(link => document.querySelector(link.hash))")
     assert page.evaluate("document.documentElement.scrollWidth") == width

@@ -95,7 +95,7 @@ def test_only_the_pair_that_was_counted_has_a_bound_and_it_is_of_the_rows_writte
     assert real.sub(made, fill_value=0).abs().sum() / 10_000 <= pair.bound < 0.02
     assert pair_bounds(one._stored)[0].bound > 0.45
     page = words(many.path / "report.html")
-    assert "on the 1 of 3 pairs of columns that were measured" in page
+    assert "on the 1 of 3 pairs measured" in page
     assert f"a · b 2×2 {np.ceil(1000 * pair.bound) / 10}%" in page
     assert "a · c" not in page
     for caveat in ("not measured (2)", "Rare subgroups", "inside a group", "Regression coeff"):

@@ -1,0 +1,126 @@
+"""The layout of forest plots and of survival curves, which the pages draw in HTML."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+
+from dpgen.common.types import Floats
+from dpgen.regression.fitting import SDS_95, mean_of
+from dpgen.regression.model import INTERCEPT, Model
+from dpgen.tables.table import Table
+
+MOST_TERMS = 30
+EFFECTS = {
+    "binomial": "Odds ratio",
+    "gaussian": "Difference",
+    "poisson": "Rate ratio",
+    "cox": "Hazard ratio",
+}
+CURVE_POINTS = 200
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """On the scale of the linear predictor."""
+
+    mean: float
+    lower: float
+    upper: float
+
+
+@dataclass(frozen=True)
+class Forest:
+    """A model's effects. With no predictor it has one line, for the outcome's mean."""
+
+    model: Model
+    fits: list[str]
+    lines: dict[str, dict[str, Estimate]]  # by label, and then by the fit's name
+    low: float
+    high: float
+
+    @property
+    def is_mean(self) -> bool:
+        return self.model.names == [INTERCEPT]
+
+    @property
+    def effect(self) -> str:
+        return "Mean" if self.is_mean else EFFECTS[self.model.family]
+
+    @property
+    def left_out(self) -> int:
+        return max(0, len(set(self.model.names) - {INTERCEPT}) - len(self.lines))
+
+    def shown(self, linear: float) -> str:
+        """As a ratio, a difference or a mean."""
+        family = self.model.family
+        if not self.is_mean and family != "gaussian":
+            if abs(linear) > math.log(1000):
+                return "> 1,000" if linear > 0 else "< 0.001"
+            family = "poisson"
+        value = float(mean_of(family, np.array(linear)))
+        if abs(value) >= 999.5:
+            return f"{value:,.0f}"
+        return f"{value:z#.{4 if self.is_mean else 3}g}".rstrip(".")
+
+
+def forest(model: Model, fits: Mapping[str, pd.DataFrame], rows: Table) -> Forest:
+    """A number's effect is for the power of ten nearest its sd in `rows`, so one axis serves."""
+    x = model.design(rows).x
+    ends = {
+        name: fit.set_index("term").loc[model.names, ["mean", "lower", "upper"]].to_numpy()
+        for name, fit in fits.items()
+    }
+    effects = [at for at, name in enumerate(model.names) if name != INTERCEPT]
+    lines = {}
+    for at in effects[:MOST_TERMS] or [0]:
+        term, unit = model.names[at], _unit(x[:, at])
+        lines[term if unit == 1 else f"{term}, per {unit:,.15g}"] = {
+            name: Estimate(*unit * own[at]) for name, own in ends.items() if np.isfinite(own[at, 0])
+        }
+    known = [estimate for line in lines.values() for estimate in line.values()]
+    means = [estimate.mean for estimate in known] + ([0.0] if effects or not known else [])
+    # A rare term's interval is so long that it would squeeze the rest into a dot.
+    widths = [width for each in known if math.isfinite(width := each.upper - each.lower)]
+    room = max(0.15 * np.ptp(means), 0.75 * np.median(widths or [1]))
+    return Forest(model, list(fits), lines, min(means) - room, max(means) + room)
+
+
+def _unit(values: Floats) -> float:
+    if np.isin(values, (0, 1)).all() or not np.ptp(values):
+        return 1
+    return 10.0 ** round(math.log10(values.std()))
+
+
+def survival_panel(curves: pd.DataFrame) -> dict[str, Any]:
+    """The curves of one split, as SVG points in a square of side 100, whose top is survival 1."""
+    start, end = min(0, curves["time"].min()), curves["time"].max()
+    bottom = min(0.9, math.floor(10 * curves["survival"].min()) / 10)
+    width, height = end - start or 1, 1 - bottom
+
+    def points(times: Floats, survival: Floats) -> list[str]:
+        x, y = 100 * (times - start) / width, 100 * (1 - survival.clip(bottom, 1)) / height
+        return [f"{a:.1f},{b:.1f}" for a, b in zip(x.repeat(2)[1:], y.repeat(2), strict=False)]
+
+    groups: dict[Any, dict[Any, Any]] = {}
+    for (group, role), curve in curves.groupby(["group", "rows"], sort=False):
+        times = np.r_[start, curve["time"]]
+        survival, se = np.r_[1, curve["survival"]], np.r_[0, curve["se"]]
+        grid = np.linspace(start, times[-1], CURVE_POINTS)
+        kept = np.unique(np.r_[0, times.searchsorted(grid, "right") - 1])
+        line, upper, lower = (
+            points(times[kept], (survival + sds * se)[kept]) for sds in (0, SDS_95, -SDS_95)
+        )
+        groups.setdefault(group, {})[role] = {
+            "line": " ".join(line),
+            "band": " ".join(upper + lower[::-1]),
+            "rows": curve["at_risk"].iloc[0],
+            "events": curve["events"].sum(),
+        }
+    ticks = MaxNLocator(4).tick_values(start, start + width)
+    times_shown = {f"{t:,.10g}": (t - start) / width for t in ticks if start <= t <= end}
+    return {"groups": groups, "bottom": bottom, "times": times_shown}
