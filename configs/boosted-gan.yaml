@@ -10,6 +10,7 @@ budget:  # fractions, relative to each other
   boosting: 0.005  # choosing among the saved discriminators
   marginals: 0.685 # choosing and measuring marginals
   rejection: 0.005 # a new discriminator against the final mixture
+  moments: 0.12    # second moments, for intervals; at most this, and less with much signal
 
 # With these fractions, the split among `columns`, `gan` and `marginals` follows the noisy count.
 # adapt_budget: false
@@ -37,6 +38,10 @@ boosting:
 #   most_bins: 32  # for each number
 # estimator:
 #   most_particles: 100000  # while measurements arrive
+
+# Models that the release must get right; docs/intervals.md explains them:
+# analyses:
+#   - {formula: "died ~ age * sex", family: binomial}
 
 # Marginals to favour, in place of the target's:
 # workload: {sets: [[age, sex], [age, ward, died]]}

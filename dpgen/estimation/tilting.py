@@ -89,6 +89,6 @@ def _scores_and_gap(
 
 def _reweighted(weights: Floats, logs: Floats) -> Floats:
     logs = logs - weights @ logs
-    logs *= (TRUST / max(weights @ logs**2, TRUST)) ** 0.5
+    logs *= (TRUST / max(float(weights @ logs**2), TRUST)) ** 0.5
     tilted = weights * np.exp(logs.clip(-LARGEST_LOG_WEIGHT, LARGEST_LOG_WEIGHT))
     return tilted / tilted.sum()

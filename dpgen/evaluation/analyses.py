@@ -80,7 +80,7 @@ def _split(variable: Variable, table: Table, real: Table) -> dict[str, Bools]:
     if variable.levels:
         commonest = np.argsort(-np.bincount(true.astype(int)), kind="stable")[:MOST_GROUPS]
         return {variable.levels[level]: values == level for level in np.sort(commonest)}
-    median = np.quantile(true, 0.5, method="lower")
+    median = float(np.quantile(true, 0.5, method="lower"))
     column = real.schema.columns.get(variable.name)
     cut = column.spelt([median])[0] if isinstance(column, Number) else f"{median:g}"
     if median == true.max():

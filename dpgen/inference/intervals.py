@@ -276,7 +276,7 @@ class Measured:
             main += shared @ shared.T * axes[way].size / measured.marginal.size
         within, extra = measured.interaction_sd**2, measured.main_effect_sd**2
         noise = within * np.diag(sizes) + (extra - within) * main
-        counts = np.bincount(holders, measured.counts, coarse.size)
+        counts = np.bincount(holders, measured.counts, coarse.size).astype(float)
         return _Counts(self._coded.cells(coarse), counts, noise)
 
     def _merged(self, axis: Axis, most: int) -> Axis:
@@ -337,7 +337,7 @@ def _own_moments(fitted: Regression, rows: Table) -> tuple[Floats, int]:
         is_indicator = ((values == 0) | (values == 1)).all()
         return scaled if is_indicator else scaled.clip(-LARGEST_SDS, LARGEST_SDS)
 
-    plain = [np.ones(len(design.y))]
+    plain: list[Floats] = [np.ones(len(design.y))]
     for variable in model.variables:
         values = variable.values(rows)[design.kept]
         parts = [values == at for at in range(1, len(variable.levels))] or [values]

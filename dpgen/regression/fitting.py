@@ -171,6 +171,7 @@ class _Glm:
         """The log-likelihood, its gradient, and the information."""
         linear = self.x @ coefficients
         mean = mean_of(self.family, linear)
+        variance: Floats
         if self.family == "gaussian":
             logs, variance = -((self.y - mean) ** 2) / 2, np.ones(len(mean))
         elif self.family == "binomial":
@@ -178,7 +179,8 @@ class _Glm:
         else:
             logs, variance = self.y * linear - mean, mean
         rooted = self.x * np.sqrt(self.weights * variance)[:, None]
-        return self.weights @ logs, (self.weights * (self.y - mean)) @ self.x, rooted.T @ rooted
+        gradient = (self.weights * (self.y - mean)) @ self.x
+        return float(self.weights @ logs), gradient, rooted.T @ rooted
 
 
 class _Cox:
@@ -211,10 +213,10 @@ class _Cox:
 
 def _maximised(likelihood: _Glm | _Cox, start: Floats, ridge: Floats) -> tuple[Floats, Floats]:
     """The maximum and the information there. A step that loses is halved."""
-    best, step, highest = start, np.zeros(len(start)), -np.inf
+    best, step, highest = start, np.zeros_like(start), -np.inf
     for _ in range(MOST_STEPS):
         value, gradient, curvature = likelihood(trial := best + step)
-        if not (value := value - ridge @ trial**2 / 2) >= highest:
+        if not (value := value - float(ridge @ trial**2) / 2) >= highest:
             step /= 2
             continue
         best, highest, information = trial, value, curvature + np.diag(ridge)

@@ -58,8 +58,8 @@ class Answers:
             arrays[f"histograms.{at}.edges"] = histogram.edges
             arrays[f"histograms.{at}.counts"] = histogram.counts
         for answer in self.domains:
-            parts = _domain_arrays(answer).items()
-            arrays |= {f"domains.{answer.column}.{part}": array for part, array in parts}
+            parts = _domain_arrays(answer)
+            arrays |= {f"domains.{answer.column}.{part}": array for part, array in parts.items()}
         sums = {f"scores.{at}": each for at, each in enumerate(self.scores)}
         for name, each in (sums | {"moments": self.moments, "probes": self.probes}).items():
             parts = _sum_arrays(each) if each else {}
