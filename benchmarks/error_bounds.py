@@ -28,7 +28,7 @@ def errors_and_bounds(table: Path, epsilon: float, out: Path) -> list[tuple[floa
     run = read_run(out)
     assert run.mixture is not None
     real, made = (
-        CodedRows(run.mixture.coding.encode(read_table(path, run.schema, Dialect())))
+        CodedRows(run.mixture.encoded(read_table(path, run.schema, Dialect())))
         for path in (data, out / SYNTHETIC)
     )
     found = []

@@ -39,6 +39,7 @@ FILES = [
     "correlations.csv",
     "analyses.csv",
     "survival.csv",
+    "unlikely.csv",
     "review.xlsx",
     "review_key.csv",
     "utility.html",
@@ -90,7 +91,7 @@ def utility(
     if "test" in given and real.has_same_rows(given["test"]):
         log.warning("--test holds the same rows as --data, so its scores flatter the models.")
     tables = Tables(real, made, independent_rows(real, len(made), budget), given.get("test"))
-    coding = own.mixture.coding if own and own.mixture else None
+    coding = own.mixture.plain_coding if own and own.mixture else None
     with progress_bar(progress) as watch:
         result = assess(tables, workload, coding, watch, declared)
     if out is not None:

@@ -23,9 +23,13 @@ def declare_schema(parser: ArgumentParser) -> None:
 
 
 def run_schema(**options: Any) -> None:
-    kinds = Counter(column["type"] for column in dpgen.draft_schema(**options)["columns"].values())
+    drafted = dpgen.draft_schema(**options)
+    kinds = Counter(column["type"] for column in drafted["columns"].values())
     counted = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
     print(f"Wrote {options['out']}, with these columns: {counted}.")
+    formulas = sum("formula" in column for column in drafted["columns"].values())
+    if formulas or "rules" in drafted:
+        print(f"It proposes {formulas} formula(s) and {len(drafted.get('rules', ()))} rule(s).")
     print("It is NOT PUBLIC. Read it, correct it, and then set 'confirmed: true' in it.")
 
 

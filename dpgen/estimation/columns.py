@@ -8,6 +8,7 @@ from typing import Self
 from dpgen.common.types import Floats
 from dpgen.estimation.density import code_counts
 from dpgen.estimation.shrinkage import positive_proportions
+from dpgen.estimation.zeros import Zeros, structural_zeros
 from dpgen.marginals.marginal import Axis, Histogram, Marginal, Measurement
 from dpgen.tables.coding import Coding
 
@@ -42,6 +43,13 @@ class Columns:
         """The one-way marginals that were measured as they stand."""
         estimated = {histogram.column for histogram in self.histograms}
         return [measured for at, measured in enumerate(self.one_way) if at not in estimated]
+
+    def histograms_of(self, column: int) -> list[Histogram]:
+        return [histogram for histogram in self.histograms if histogram.column == column]
+
+    @cached_property
+    def zeros(self) -> list[Zeros]:
+        return structural_zeros(self.coding)
 
     @cached_property
     def proportions(self) -> list[Floats]:

@@ -4,14 +4,13 @@ Clear spikes keep their counts. The rest is a smooth log density, with a fitted 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import solveh_banded
 from scipy.special import ndtri
 
-from dpgen.common.types import Floats, Ints
+from dpgen.common.types import Bools, Floats, Ints
 from dpgen.estimation.histograms import (
     DEFAULT_BINS,
     BinsConfig,
@@ -25,6 +24,7 @@ from dpgen.estimation.tails import Cells, with_tails
 from dpgen.marginals.grouping import merge_neighbours, ranks
 from dpgen.marginals.marginal import Histogram
 from dpgen.tables.coding import Bins
+from dpgen.tables.grids import EVERY_TICK, Grid
 from dpgen.tables.schema import Number
 
 LEAST_MASS = 1e-9
@@ -37,6 +37,8 @@ def fit_bins(
     column: Number,
     most_bins: int,
     config: BinsConfig = DEFAULT_BINS,
+    cuts: Collection[int] = (),
+    grid: Grid = EVERY_TICK,
 ) -> Bins:
     """A column's estimated density, gathered into as many bins as the noise allows.
 
@@ -45,15 +47,49 @@ def fit_bins(
         column: Its declaration.
         most_bins: The most bins, not counting missing values.
         config: The settings of the fit.
+        cuts: Ticks at which a bin should start, as a rule tells the two sides apart.
+        grid: Where its values lie, but for its spikes.
     """
     cells, sd = histograms[-1].edges, pooled_sd(histograms)
     edges, mass = _density(histograms, config)
     bins = most_bins
     if column.last_tick - column.first_tick >= config.few_values:
         bins = min(max(int(math.sqrt(mass.sum() / sd)), LEAST_BINS), most_bins)
-    firsts = edges.searchsorted(cells)
-    starts = _bin_starts(cells, np.add.reduceat(mass, firsts[:-1]), bins, sd, config)
-    return Bins(edges, mass, firsts[np.r_[starts, -1]])
+    inner = np.array(sorted(set(cuts) - {cells[0], cells[-1]})[: most_bins // 2], dtype=np.int64)
+    finer = np.union1d(edges, inner)
+    holders = edges.searchsorted(finer[:-1], side="right") - 1
+    edges, mass = finer, mass[holders] * np.diff(finer) / np.diff(edges)[holders]
+    if grid is not EVERY_TICK:
+        mass = _on_grid(grid, cells, edges, mass, spikes_of(histograms, config)[0])
+    cells, bins = np.union1d(cells, inner), min(bins + len(inner) // 2, most_bins)
+    firsts, sides = edges.searchsorted(cells), inner.searchsorted(cells[:-1], side="right")
+    starts = _bin_starts(cells, np.add.reduceat(mass, firsts[:-1]), sides, bins, sd, config)
+    return Bins(edges, mass, firsts[np.r_[starts, -1]], grid)
+
+
+def spikes_of(
+    histograms: Sequence[Histogram], config: BinsConfig = DEFAULT_BINS
+) -> tuple[Ints, Floats]:
+    """The single ticks that stand clearly above their neighbours, and their counts."""
+    cells, (counts, variances) = histograms[-1].edges, least_squares_counts(histograms)
+    spikes = _spikes(cells, counts, variances, config)
+    return cells[:-1][spikes], counts[spikes]
+
+
+def _spikes(cells: Ints, counts: Floats, variances: Floats, config: BinsConfig) -> Bools:
+    # Zero and the bounds are where spikes are expected, so they are a small family of their own.
+    family = np.where(np.isin(cells[:-1], [cells[0], 0, cells[-1] - 1]), 3, len(counts))
+    margins = -ndtri(config.false_alarms / family) * np.sqrt(variances)
+    return (np.diff(cells) == 1) & peaks(np.diff(cells), counts, margins)
+
+
+def _on_grid(grid: Grid, cells: Ints, edges: Ints, mass: Floats, spikes: Ints) -> Floats:
+    """Each measured cell's mass goes to its points. A cell with none held only noise."""
+    points = np.maximum(np.diff(grid.rank(edges)), np.isin(edges[:-1], spikes))
+    weights, firsts = mass * points / np.diff(edges), edges.searchsorted(cells)
+    own, moved = (np.add.reduceat(each, firsts[:-1]) for each in (mass, weights))
+    weights *= (own / moved.clip(1e-200)).repeat(np.diff(firsts))
+    return np.maximum(weights * mass.sum() / (weights.sum() or 1), LEAST_MASS * mass / mass.sum())
 
 
 def code_counts(histograms: Sequence[Histogram], bins: Bins) -> tuple[Floats, float]:
@@ -70,10 +106,7 @@ def _density(histograms: Sequence[Histogram], config: BinsConfig) -> tuple[Ints,
     cells = histograms[-1].edges
     widths = np.diff(cells)
     counts, variances = least_squares_counts(histograms)
-    # Zero and the bounds are where spikes are expected, so they are a small family of their own.
-    family = np.where(np.isin(cells[:-1], [cells[0], 0, cells[-1] - 1]), 3, len(counts))
-    margins = -ndtri(config.false_alarms / family) * np.sqrt(variances)
-    spikes = (widths == 1) & peaks(widths, counts, margins)
+    spikes = _spikes(cells, counts, variances, config)
     if spikes.all():
         return cells, counts
 
@@ -143,7 +176,7 @@ def _smoothed(widths: Ints, counts: Floats, variances: Floats, config: BinsConfi
     return np.maximum(mass, LEAST_MASS)
 
 
-def _interpolated(cells: Ints, mass: Floats, spikes: NDArray[np.bool_], edges: Ints) -> Floats:
+def _interpolated(cells: Ints, mass: Floats, spikes: Bools, edges: Ints) -> Floats:
     """Each cell's mass among its pieces, along the trend of its neighbours' log densities."""
     spans = log_widths(cells)
     trends = 2 * np.diff(np.log(mass / np.diff(cells))) / (spans[:-1] + spans[1:])
@@ -159,11 +192,16 @@ def _interpolated(cells: Ints, mass: Floats, spikes: NDArray[np.bool_], edges: I
     return weights * (mass / np.add.reduceat(weights, firsts[:-1]))[cell]
 
 
-def _bin_starts(cells: Ints, mass: Floats, bins: int, sd: float, config: BinsConfig) -> Ints:
-    """Each bin's first cell. A little weight on value keeps tails and clusters apart."""
+def _bin_starts(
+    cells: Ints, mass: Floats, sides: Ints, bins: int, sd: float, config: BinsConfig
+) -> Ints:
+    """Each bin's first cell. A little weight on value keeps tails and clusters apart.
+
+    Cells on different `sides` of the cuts lie so far apart that they are merged last.
+    """
     middles = (cells[:-1] + cells[1:]) / 2 - cells[0]
     spread = math.sqrt(np.cov(middles, aweights=mass, ddof=0)) or 1.0
-    places = np.column_stack([ranks(mass), config.value_weight * middles / spread])
+    places = np.column_stack([ranks(mass), config.value_weight * middles / spread, 1e6 * sides])
     # Merging takes quadratic time, so light cells that lie very close together are joined first.
     firsts, groups = np.arange(len(mass)), 8 * bins
     if len(mass) > groups:

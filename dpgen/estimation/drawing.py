@@ -13,8 +13,8 @@ from dpgen.common.errors import InputError, OptionError, quote
 from dpgen.common.types import Floats, Ints
 from dpgen.tables.cells import CellError
 from dpgen.tables.coding import Coding
+from dpgen.tables.modelling import Modelling
 from dpgen.tables.rules import (
-    Check,
     Condition,
     all_met,
     any_broken,
@@ -23,7 +23,8 @@ from dpgen.tables.rules import (
     column_named,
     mend,
 )
-from dpgen.tables.schema import Schema
+from dpgen.tables.schema import Number, Schema
+from dpgen.tables.table import Table
 
 log = logging.getLogger(__name__)
 
@@ -40,55 +41,81 @@ def check_rules(schema: Schema) -> None:
     if schema.rules:
         rng, columns = np.random.default_rng(0), list(schema.columns.values())
         values = np.column_stack([any_values(c, schema.missing, 1_000, rng) for c in columns])
-        mend(values, checks := schema.checks(), columns, schema.missing, rng)
-        broken = [check.broken(values).mean() for check in checks]
+        checks = schema.checks()
+        _mend(Modelling(schema), values, rng)
         if any_broken(checks, values).mean() > 1 - 5 * LEAST_KEPT:
+            worst = max(checks, key=lambda check: check.broken(values).sum())
             raise InputError(
-                f"hardly any row can keep the schema's rules. Rule {np.argmax(broken) + 1} is "
-                "broken most: check it against the others, and against the bounds."
+                f"hardly any row can keep the schema's rules. Rule {worst.rule} is broken most: "
+                "check it against the others, and against the bounds."
             )
 
 
-def possible(coding: Coding, codes: Ints, conditions: Sequence[Condition]) -> Floats:
-    """1 for each row of codes that has values which meet the conditions, and else 0."""
+def _mend(modelling: Modelling, values: Floats, rng: np.random.Generator) -> None:
+    """The last resort, in place: clamp what was computed, and draw anew what breaks a rule."""
+    schema, table = modelling.written, Table(modelling.written, values)
+    columns, checks = list(schema.columns.values()), schema.checks()
+    for _ in range(REDRAWS if schema.formulas else 1):
+        mend(values, checks, columns, schema.missing, rng)
+        modelling.with_formulas(table)
+        for cells, column in zip(values.T, columns, strict=True):
+            if not column.nullable and (blank := np.isnan(cells)).any():
+                cells[blank] = any_values(column, schema.missing, blank.sum(), rng)
+            if isinstance(column, Number):
+                np.clip(cells, column.min, column.max, out=cells)
+
+
+def possible(
+    coding: Coding, modelling: Modelling, codes: Ints, conditions: Sequence[Condition]
+) -> Floats:
+    """0 for each row of codes that has no values which meet the conditions, and else 1."""
     met = np.ones(len(codes))
-    for condition in conditions:
+    for condition in (modelling.on_modelled(c) for c in conditions if c.name in modelling.plain):
         met *= condition.can_hold(*coding.ends(condition.name).T)[codes[:, condition.at]]
     return met
 
 
 def accepted_values(
-    coding: Coding,
+    modelling: Modelling,
     draw: Callable[[int], Ints],
+    decode: Callable[[Ints], Floats],
     rows: int,
     conditions: Sequence[Condition],
     proportion: float,
     rng: np.random.Generator,
 ) -> Floats:
     """Rows by rejection, in the order drawn. `draw` covers this `proportion` of the model."""
-    schema, checks = coding.schema, coding.schema.checks()
-    columns = list(schema.columns.values())
+    schema = modelling.written
 
     def batch(size: int, mending: bool) -> Floats:
-        values = _decoded(coding, draw(size), checks, rng)
+        codes = draw(size)
+        values = decode(codes)
+        broken = np.flatnonzero(modelling.impossible(values))
+        # A broken row first tries other numbers in the same bins, which so keep their proportions.
+        for _ in range(REDRAWS):
+            if len(broken):
+                values[broken] = decode(codes[broken])
+                broken = broken[modelling.impossible(values[broken])]
         if mending:
-            mend(values, checks, columns, schema.missing, rng)
-        return values[~any_broken(checks, values)]
+            _mend(modelling, values, rng)
+            return values[~any_broken(schema.checks(), values)]
+        return np.delete(values, broken, axis=0)
 
     trial = batch(TRIAL_ROWS, False)
     if mending := not conditions and len(trial) < LEAST_KEPT * TRIAL_ROWS:
         log.warning("The model hardly ever keeps the rules, so cells that break one are random.")
         if not len(trial := batch(TRIAL_ROWS, True)):
             raise InputError("no row could be drawn that keeps the schema's rules.")
-    kept = all_met(conditions, trial).sum() / TRIAL_ROWS
+    kept, width = all_met(conditions, trial).sum() / TRIAL_ROWS, len(schema.columns)
     if conditions:
-        check_rate(proportion * kept, rows * len(columns) * (1 / max(kept, 1e-9) - 1))
+        check_rate(proportion * kept, rows * width * (1 / max(kept, 1e-9) - 1))
 
-    parts, lacking = [], rows
+    parts: list[Floats] = []
+    lacking = rows
     while lacking > 0:
-        values = batch(
-            min(math.ceil(1.1 * lacking / kept) + 10, BATCH_CELLS // len(columns)), mending
-        )
+        # A surplus is dropped at random, which would undo a systematic draw's evenness.
+        spare = 0 if kept == 1 and not parts else 0.1 * lacking + 10
+        values = batch(min(math.ceil((lacking + spare) / kept), BATCH_CELLS // width), mending)
         parts.append(values[all_met(conditions, values)])
         lacking -= len(parts[-1])
     values = np.concatenate(parts)
@@ -101,19 +128,6 @@ def check_rate(rate: float, wasted_cells: float = 0) -> None:
         raise OptionError("where", f"{said}, and the least is {LEAST_RATE:g}. Widen it.")
     if wasted_cells > MOST_WASTED_CELLS:
         raise OptionError("where", f"{said}: too low a rate for so many. Ask for fewer rows.")
-
-
-def _decoded(
-    coding: Coding, codes: Ints, checks: Sequence[Check], rng: np.random.Generator
-) -> Floats:
-    """A broken row first tries other numbers in the same bins, which so keep their proportions."""
-    values = coding.decode(codes, rng).values
-    broken = np.flatnonzero(any_broken(checks, values))
-    for _ in range(REDRAWS):
-        if len(broken):
-            values[broken] = coding.decode(codes[broken], rng).values
-            broken = broken[any_broken(checks, values[broken])]
-    return values
 
 
 Where: TypeAlias = Mapping[str, Any] | str | Iterable[str]

@@ -21,6 +21,7 @@ from dpgen.estimation.interpolation import trends
 from dpgen.estimation.newton import MainEffects, newton_step
 from dpgen.estimation.pool import Pool
 from dpgen.estimation.targets import Target, Targets
+from dpgen.estimation.zeros import Zeros, allowed_rows
 from dpgen.marginals.counting import CPU, Incidence, by_column, counts_of
 from dpgen.marginals.marginal import Marginal, Measurement
 
@@ -29,6 +30,8 @@ LARGEST_STEP, LARGEST_LOG_WEIGHT = 2.0, 3.0
 EXACT = 1e-7  # the sampling variance of rows that are the model itself
 MOST_EXACT_STEPS = 30
 MOST_CELLS = 100_000
+# On the log density of a forbidden cell. It rises slowly, so that θ can keep each column's counts.
+PENALTIES = (0.5, 1, 1.5, 2, 3, 4, 5, 7, 1_000)
 
 
 class Reweighting:
@@ -140,6 +143,19 @@ class Estimator(Reweighting):
         self._sampler = GibbsSampler(base, seeded)
         super().__init__(pool.codes, pool.weights, columns, config, device)
         self._iterate(config.damping)
+        if columns.zeros:
+            self._anneal(columns.zeros)
+
+    def _anneal(self, zeros: Sequence[Zeros]) -> None:
+        """Empty the forbidden cells. No later sweep can enter one."""
+        for each in zeros:
+            self._sampler.add_zeros(each.marginal, each.forbidden)
+        for penalty in PENALTIES:
+            self._sampler.penalise(penalty)
+            self._iterate(self._config.damping)
+        if (allowed := allowed_rows(zeros, self.pool.codes)).any():
+            self.weights = self.weights * allowed
+        self._iterate(self._config.damping)
 
     @property
     def sampling(self) -> float:

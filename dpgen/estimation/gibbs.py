@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from dpgen.common.types import Floats, Ints
+from dpgen.common.types import Bools, Floats, Ints
 from dpgen.marginals.counting import CellFinder, Grouped, chunks
 from dpgen.marginals.marginal import Marginal
 
@@ -41,6 +41,7 @@ class GibbsSampler:
         self._conditionals, self._rng = [_Conditional(logs) for logs in base], rng
         self._values = base[0].new_zeros(0)  # of all terms, end to end
         self._potentials = base[0].new_zeros(0, dtype=torch.int64)  # where θ lies among them
+        self._forbidden = self._potentials  # and where the structural zeros do
         self._constants: dict[tuple[tuple[int, ...], ...], torch.Tensor] = {}
 
     def _add_term(self, marginal: Marginal) -> torch.Tensor:
@@ -60,6 +61,14 @@ class GibbsSampler:
         if key not in self._constants:
             self._constants[key] = self._add_term(marginal)
         self._values[self._constants[key]] += torch.from_numpy(values).to(self._values)
+
+    def add_zeros(self, marginal: Marginal, forbidden: Bools) -> None:
+        """Take in cells that `penalise` acts on."""
+        places = self._add_term(marginal)[torch.from_numpy(np.flatnonzero(forbidden))]
+        self._forbidden = torch.cat([self._forbidden, places])
+
+    def penalise(self, penalty: float) -> None:
+        self._values[self._forbidden] = -penalty
 
     def sweep(
         self, codes: torch.Tensor, latents: torch.Tensor, theta: torch.Tensor, order: Ints

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from dpgen.estimation.balancing import balanced_part
 from dpgen.estimation.drawing import accepted_values, check_rate, possible
 from dpgen.estimation.pool import systematic
 from dpgen.tables.coding import Coding
+from dpgen.tables.modelling import Modelling
 from dpgen.tables.rules import Condition
 from dpgen.tables.table import Table
 
@@ -27,6 +28,7 @@ class Mixture:
     coding: Coding
     codes: Ints
     weights: Floats
+    modelling: Modelling  # how the written columns follow from the coded ones
 
     def __post_init__(self) -> None:
         if self.codes.shape != (len(self.weights), len(self.coding.sizes)):
@@ -38,6 +40,21 @@ class Mixture:
         if not ((self.weights >= 0).all() and 0 < self.weights.sum() < np.inf):
             raise ValueError("the weights are not a distribution")
 
+    def encoded(self, table: Table) -> Ints:
+        return self.coding.encode(self.modelling.modelled(table))
+
+    def decoded(
+        self, codes: Ints, rng: np.random.Generator, only: Collection[str] | None = None
+    ) -> Table:
+        """Written rows, of which some may break a rule. Columns beyond `only` may be blank."""
+        sources = None if only is None else self.modelling.sources(only)
+        return self.modelling.as_written(self.coding.decode(codes, rng, sources))
+
+    @property
+    def plain_coding(self) -> Coding | None:
+        """The coding, if it is that of the written columns."""
+        return self.coding if self.modelling.changes_nothing else None
+
     def sample(self, rows: int, rng: np.random.Generator, where: Sequence[Condition] = ()) -> Table:
         """Rows that each follow the mixture, and together match it better than chance would.
 
@@ -45,7 +62,7 @@ class Mixture:
         """
         halvings = int(np.clip(math.log2(MOST_BALANCED_ROWS / rows), 0, MOST_HALVINGS))
         order = np.lexsort(self.codes.T[np.argsort(self.coding.sizes)[::-1]])
-        weights = self.weights * possible(self.coding, self.codes, where) if where else self.weights
+        weights = self.weights * possible(self.coding, self.modelling, self.codes, where)
         check_rate(proportion := float(weights.sum() / self.weights.sum()))
         if where:
             _warn_of_repeats(weights, rows)
@@ -55,11 +72,15 @@ class Mixture:
         def draw(size: int) -> Ints:
             return self.codes[order[systematic(weights[order], size, rng)]]
 
-        if where or self.coding.schema.rules:
-            values = accepted_values(self.coding, draw, rows << halvings, where, proportion, rng)
-            table = Table(self.coding.schema, values)
+        def decode(codes: Ints) -> Floats:
+            return self.decoded(codes, rng).values
+
+        modelling, size = self.modelling, rows << halvings
+        if where or modelling.written.rules or not modelling.changes_nothing:
+            values = accepted_values(modelling, draw, decode, size, where, proportion, rng)
         else:
-            table = self.coding.decode(draw(rows << halvings), rng)
+            values = decode(draw(size))
+        table = Table(modelling.written, values)
         return table.take(rng.permutation(balanced_part(table, halvings, rng)))
 
 

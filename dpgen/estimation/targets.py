@@ -1,7 +1,7 @@
 """What a fit aims at: for each measured cell, a denoised proportion and how firmly it is held."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from dpgen.estimation.columns import Columns
 from dpgen.estimation.config import EstimatorConfig
 from dpgen.estimation.consistency import Estimate, consistent
 from dpgen.estimation.shrinkage import positive_proportions, posterior
+from dpgen.estimation.zeros import empty_cells
 from dpgen.marginals.marginal import Marginal, Measurement, interaction_fraction
 
 LEAST_RATIO = 1e-4  # of a target to what the model expected, which bounds θ's centre
@@ -43,7 +44,7 @@ class Targets:
         self.measured = list(columns.one_way)
         self._columns, self._rows = len(columns.one_way), columns.noisy_rows
         self._bins = {at: len(own) for at, own in columns.numbers.items()}
-        self._config, self._device = config, device
+        self._zeros, self._config, self._device = columns.zeros, config, device
         self._priors: list[tuple[torch.Tensor, float]] = []
         self._each: list[Target] = []
         self.revise()
@@ -56,9 +57,12 @@ class Targets:
         `sampling` is 1 over the number of particles that those proportions come from.
         """
         for measured, proportions in zip(measurements, current, strict=True):
-            expected = self._tensor(_with_unseen(proportions, measured.marginal, sampling))
-            self._priors.append((expected, sampling + 1 / self._rows))
-        self.measured += measurements
+            # What a forbidden cell shows is noise alone.
+            empty = empty_cells(self._zeros, measured.marginal)
+            expected = _with_unseen(proportions, measured.marginal, sampling)
+            expected[empty] *= LEAST_RATIO
+            self._priors.append((self._tensor(expected), sampling + 1 / self._rows))
+            self.measured.append(replace(measured, counts=measured.counts * ~empty))
         self.revise(kept=len(self._priors) - len(measurements))
         return self._each[len(self._each) - len(measurements) :]
 

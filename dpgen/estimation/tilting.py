@@ -31,7 +31,7 @@ def tilted_to_moments(
     Each column keeps its own proportions, which were measured more closely.
     """
     statistic, weights = moments.statistic, mixture.weights / mixture.weights.sum()
-    rows = mixture.coding.decode(mixture.codes, rng)
+    rows = mixture.decoded(mixture.codes, rng)
     means, start = np.zeros(statistic.size), 0
     for chunk in statistic.chunks(rows):
         means += weights[start : (start := start + len(chunk))].astype(np.float32) @ statistic(

@@ -10,8 +10,8 @@ import pandas as pd
 from dpgen.common.errors import InputError, quote
 from dpgen.common.types import Bools, Floats
 from dpgen.regression.fitting import normal_intervals, ordinary_fit
-from dpgen.regression.formula import Variable
 from dpgen.regression.model import Model
+from dpgen.tables.expressions import Variable
 from dpgen.tables.schema import Number
 from dpgen.tables.table import Table
 

@@ -25,6 +25,7 @@ from dpgen.evaluation.model_scores import (
     prediction_scores,
     regression_scores,
 )
+from dpgen.evaluation.unlikely_rows import unlikely_rows
 from dpgen.marginals.workload import Workload
 from dpgen.privacy.curator import Curator
 from dpgen.privacy.ledger import Allowance, Ledger
@@ -34,6 +35,7 @@ from dpgen.synthesizers.baselines import Independent
 from dpgen.synthesizers.columns import measure_columns
 from dpgen.tables.coding import Coding
 from dpgen.tables.features import MAX_TERMS, with_outcome, without_wide_categories
+from dpgen.tables.modelling import Modelling
 from dpgen.tables.schema import Category, Number, Schema
 from dpgen.tables.table import Table
 
@@ -74,6 +76,7 @@ class Utility:
         correlations: Pearson's and Spearman's, for each pair of numbers or two-valued categories.
         analyses: The coefficients of the config's `analyses` on each table, if it has any.
         survival: Kaplan-Meier curves on each table, if a Cox model is among those.
+        unlikely: Groups in which synthetic rows take values that the real ones hardly ever do.
     """
 
     marginals: pd.DataFrame
@@ -87,6 +90,7 @@ class Utility:
     correlations: pd.DataFrame = field(default_factory=pd.DataFrame)
     analyses: pd.DataFrame | None = None
     survival: pd.DataFrame | None = None
+    unlikely: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
 def assess(
@@ -118,6 +122,7 @@ def assess(
     watch(Progress("utility", 2, STEPS))
 
     subgroups = subgroup_errors({"real": real, **made}, decile_coding(real))
+    unlikely = unlikely_rows(tables.synthetic, real)
     matches = exact_matches(made, real, tables.test)
     watch(Progress("utility", 3, STEPS))
 
@@ -136,7 +141,7 @@ def assess(
     regressions = regression_scores(sources, scored, numeric[:MOST_REGRESSIONS] if small else [])
     watch(Progress("utility", STEPS, STEPS))
     found = marginals, prediction, regressions, overall, subgroups, effects, matches
-    return Utility(*found, *described, *analysed)
+    return Utility(*found, *described, *analysed, unlikely)
 
 
 def _with_outcomes(tables: Tables) -> dict[str, Table]:
@@ -168,10 +173,11 @@ def independent_rows(real: Table, rows: int, config: Config) -> Table:
         shuffled = [np.resize(rng.permutation(column), rows) for column in real.values.T]
         return Table(real.schema, rng.permuted(np.column_stack(shuffled), axis=0))
     ledger = Ledger(config.epsilon, config.delta)
-    table = PrivateTable(real, Curator(ledger, insecure_noise_seed=0))
+    modelling = Modelling.of(real.schema)
+    table = PrivateTable(modelling.modelled(real), Curator(ledger, insecure_noise_seed=0))
     shares = Independent.fractions
     parts = {stage: Allowance(stage, ledger.rho * share) for stage, share in shares.items()}
     noisy_rows = floored(table.count(parts["count"]))
     columns, _ = measure_columns(table, noisy_rows, parts["columns"], silent)
     pool = Pool.independent(columns.proportions, Config().boosting.pool_size(noisy_rows), rng)
-    return Mixture(columns.coding, pool.codes, pool.weights).sample(rows, rng)
+    return Mixture(columns.coding, pool.codes, pool.weights, modelling).sample(rows, rng)

@@ -30,6 +30,7 @@ from dpgen.regression.model import Model
 from dpgen.regression.statistics import ModelScore, NoisySum
 from dpgen.tables.coding import Coding, locate
 from dpgen.tables.columns import Number
+from dpgen.tables.modelling import Modelling
 from dpgen.tables.table import Table
 
 # The prior sd of the error in a synthetic mean, for a function of sd 1: a correlation, say.
@@ -80,6 +81,7 @@ class Measured:
     weights: Floats  # they sum to 1
     noisy_rows: int
     coding: Coding
+    modelling: Modelling
     marginals: Sequence[Measurement] = ()
     histograms: Sequence[Histogram] = ()
     sums: Sequence[NoisySum] = ()
@@ -226,11 +228,12 @@ class Measured:
     def _tables(self, model: Model) -> Iterator[_Counts]:
         """The run's counts, summed over the columns that the model does not use."""
         columns = list(self.coding.schema.columns.items())
-        used = {at for at, (name, _) in enumerate(columns) if name in model.columns}
+        sources = self.modelling.sources(model.columns)
+        used = {at for at, (name, _) in enumerate(columns) if name in sources}
         for histogram in self.histograms:
             name, column = columns[histogram.column]
             if histogram.column in used and isinstance(column, Number):
-                cells = locate(self.rows.column(name), column, histogram.edges)
+                cells = locate(self._modelled.column(name), column, histogram.edges)
                 yield _Counts(
                     cells, histogram.counts, histogram.sd**2 * np.eye(len(histogram.counts))
                 )
@@ -250,8 +253,12 @@ class Measured:
                 yield table
 
     @cached_property
+    def _modelled(self) -> Table:
+        return self.modelling.modelled(self.rows)
+
+    @cached_property
     def _coded(self) -> CodedRows:
-        return CodedRows(self.coding.encode(self.rows))
+        return CodedRows(self.coding.encode(self._modelled))
 
     def _summed_to(self, measured: Measurement, used: set[int]) -> _Counts | None:
         """With a number's bins merged too, in a joint marginal. None if it stays too large."""

@@ -113,14 +113,14 @@ class Curator:
         return float(noisy) / STEPS_A_UNIT, sd
 
     def vector_sum(
-        self, chunks: Iterable[Floats], size: int, allowance: Allowance
+        self, chunks: Iterable[Floats], size: int, allowance: Allowance, about: str
     ) -> tuple[Floats, float]:
         """The noisy sum of a vector for each row, clipped to length 1, and the noise's sd."""
         steps = np.zeros(size)
         for vectors in chunks:
             # Rounding towards zero never lengthens a vector.
             steps += np.trunc(clipped(vectors.astype(float), 1) * STEPS_A_VECTOR).sum(axis=0)
-        noisy, multiplier = self._perturbed(steps, STEPS_A_VECTOR, allowance, "sums")
+        noisy, multiplier = self._perturbed(steps, STEPS_A_VECTOR, allowance, about)
         return noisy / STEPS_A_VECTOR, multiplier
 
     def votes(self, votes: Floats, allowance: Allowance) -> Floats:

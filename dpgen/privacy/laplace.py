@@ -14,6 +14,7 @@ import numpy as np
 from dpgen.common.errors import OptionError, quote
 from dpgen.common.types import Floats
 from dpgen.privacy.curator import secret_generator
+from dpgen.tables.columns import Date
 from dpgen.tables.read import read_private
 from dpgen.tables.schema import Number, Schema
 from dpgen.tables.source import Dialect
@@ -33,13 +34,13 @@ def noise_scale(schema: Schema, epsilon: float) -> float:
 
 
 def _numbers(schema: Schema) -> list[Number]:
-    if schema.unit or schema.rules or schema.undeclared:
+    if schema.unit or schema.rules or schema.formulas or schema.undeclared:
         raise OptionError(
-            "method", "laplace needs declared bounds, and takes no 'unit' or 'rules'."
+            "method", "laplace needs declared bounds, and takes no 'unit', 'rules' or 'formula'."
         )
     numbers = []
     for name, column in schema.columns.items():
-        if not isinstance(column, Number) or column.type == "date" or column.nullable:
+        if not isinstance(column, Number) or isinstance(column, Date) or column.nullable:
             raise OptionError(
                 "method", f"laplace needs numbers that are never missing, unlike {quote(name)}."
             )

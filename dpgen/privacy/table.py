@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import compress
 from pathlib import Path
 from typing import Self
@@ -14,13 +14,15 @@ import numpy as np
 from dpgen.common.errors import quote
 from dpgen.common.types import Floats, Ints
 from dpgen.marginals.marginal import CommonValues, Marginal, Measurement, RangeCounts
-from dpgen.privacy.curator import Curator
+from dpgen.marginals.patterns import Pattern, exceptions
+from dpgen.privacy.curator import Curator, finite
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.holdout import save_holdout
 from dpgen.privacy.ledger import Allowance, Ledger
 from dpgen.regression.statistics import NoisySum, Statistic
 from dpgen.tables.coding import Coding, locate
 from dpgen.tables.columns import MAX_CATEGORY_LENGTH
+from dpgen.tables.modelling import Modelling
 from dpgen.tables.read import read_private
 from dpgen.tables.schema import Number, Schema
 from dpgen.tables.source import Dialect
@@ -37,6 +39,16 @@ THRESHOLD_TRIES = 20
 def floored(count: Measurement) -> int:
     """The noisy count as defaults and divisors use it."""
     return max(int(count.counts[0]), MIN_NOISY_ROWS)
+
+
+class PatternChoice:
+    def __init__(self, counts: Floats, curator: Curator) -> None:
+        self._counts, self._curator = counts, curator
+
+    def choose(self, leads: Floats, among: Ints, allowance: Allowance) -> int:
+        """The index of a pattern whose lead less its exceptions is high. Each call is charged."""
+        scores = finite(leads).reshape(self._counts.shape) - self._counts
+        return int(among[self._curator.choose(scores[among], 1.0, allowance)])
 
 
 class PrivateTable:
@@ -142,9 +154,20 @@ class PrivateTable:
     def sum(self, statistic: Statistic, allowance: Allowance) -> NoisySum:
         """The noisy sum of a statistic of single rows, each clipped to the statistic's `clip`."""
         chunks = (statistic.unclipped(c) / statistic.clip for c in statistic.chunks(self._table))
+        # A resumed run must not be given the sum of another statistic, whose clip would differ.
+        about = f"sums clipped at {statistic.clip!r}"
         with np.errstate(all="ignore"):  # whether a row overflows is private
-            sums, sd = self._curator.vector_sum(chunks, statistic.size, allowance)
+            sums, sd = self._curator.vector_sum(chunks, statistic.size, allowance, about)
         return NoisySum(statistic, statistic.clip * sums, statistic.clip * sd)
+
+    def choice_of_pattern(self, patterns: Sequence[Pattern]) -> PatternChoice:
+        """Among the patterns and, last, a choice that has no exceptions. A row adds 0 or 1."""
+        counts = np.array([*exceptions(patterns, self._table), 0], dtype=float)
+        return PatternChoice(counts, self._curator)
+
+    def modelled(self, modelling: Modelling) -> "PrivateTable":
+        """A handle on the same rows, as the columns that are modelled."""
+        return PrivateTable(modelling.modelled(self._table), self._curator)
 
     def coded(self, coding: Coding) -> PrivateCodes:
         return PrivateCodes(coding.encode(self._table), coding.sizes, self._curator)

@@ -12,8 +12,9 @@ import numpy as np
 from dpgen.common.errors import OptionError, quote
 from dpgen.common.settings import Settings
 from dpgen.common.types import Bools, Floats
-from dpgen.regression.formula import Formula, Product, Variable, column_variable, parse_formula
+from dpgen.regression.formula import Formula, Product, parse_formula
 from dpgen.tables.columns import Number
+from dpgen.tables.expressions import Rows, Variable, column_variable
 from dpgen.tables.features import MAX_TERMS, terms_of
 from dpgen.tables.schema import Schema
 from dpgen.tables.table import Table
@@ -85,7 +86,7 @@ class Model:
                 term.name, frozenset([term.column]), partial(_filled, term.of, fill)
             )
             terms.append(Term(term.name, ((variable, None),)))
-        outcome = _as_number(column_variable(target, schema), schema)
+        outcome = _as_number(column_variable(target, schema.columns), schema)
         return cls(f"{target} ~ .", "binomial", outcome, None, tuple(terms), True)
 
     @property
@@ -134,7 +135,7 @@ class Model:
         return x
 
 
-def _filled(values: Callable[[Table], Floats], fill: float, table: Table) -> Floats:
+def _filled(values: Callable[[Rows], Floats], fill: float, table: Rows) -> Floats:
     return np.nan_to_num(values(table), nan=fill)
 
 
@@ -175,7 +176,7 @@ def _as_number(outcome: Variable, schema: Schema) -> Variable:
             f"in {outcome.name} == {quote(outcome.levels[-1])} ~ ...",
         )
 
-    def values(table: Table) -> Floats:
+    def values(table: Rows) -> Floats:
         levels = outcome.values(table)
         return np.where(np.isnan(levels), np.nan, levels == positive)
 

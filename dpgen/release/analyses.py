@@ -24,8 +24,6 @@ from dpgen.regression.statistics import ModelScore, NoisySum, Products, Statisti
 from dpgen.release.config import Config
 from dpgen.release.measurements import Answers
 from dpgen.synthesizers.interface import RunBudget
-from dpgen.synthesizers.registry import DEFAULT
-from dpgen.tables.coding import Coding
 from dpgen.tables.columns import Category
 from dpgen.tables.schema import Schema
 from dpgen.tables.table import Table
@@ -33,8 +31,8 @@ from dpgen.tables.table import Table
 log = logging.getLogger(__name__)
 
 MOMENTS, ANALYSES = "moments", "analyses"
-# Beside the method's own fractions, which sum to 1.
-MOMENTS_FRACTION, DECLARED_FRACTION, TARGET_FRACTION = 0.12, 0.5, 0.04
+# Beside the method's own fractions, which sum to about 1.
+DECLARED_FRACTION, TARGET_FRACTION = 0.5, 0.04
 LEAST_PART = 0.25  # of a stage's fraction, however little it needs
 NOISIEST_MOMENT = 0.1  # the sd on a correlation, above which the moments are left out
 MOST_FEATURES, MOST_COLUMNS = 32, 48
@@ -66,12 +64,11 @@ def declared_models(config: Config, schema: Schema) -> list[Model]:
 
 
 def default_fractions(config: Config, schema: Schema) -> dict[str, float]:
-    """The stages that this module adds to a method's own."""
-    fractions = {MOMENTS: MOMENTS_FRACTION} if config.method == DEFAULT else {}
+    """The stage `analyses`, where a run has it. A method that measures moments fits the target."""
     if declared_models(config, schema):
-        return fractions | {ANALYSES: DECLARED_FRACTION}
-    by_target = fractions and config.analyses is None and schema.positive is not None
-    return fractions | ({ANALYSES: TARGET_FRACTION} if by_target else {})
+        return {ANALYSES: DECLARED_FRACTION}
+    by_target = MOMENTS in config.synthesizer().fractions and config.analyses is None
+    return {ANALYSES: TARGET_FRACTION} if by_target and schema.positive is not None else {}
 
 
 def affordable(
@@ -185,13 +182,11 @@ def honouring(mixture: Mixture, answers: Answers, rng: np.random.Generator) -> M
     aims = _aims(_recentred(start))
     if not aims:
         return mixture
-    schema = mixture.coding.schema
-    used = schema.only(frozenset().union(*(model.columns for model, _ in aims)))
-    codes = mixture.codes[:, [name in used.columns for name in schema.columns]]
+    used = frozenset().union(*(model.columns for model, _ in aims))
     weights = mixture.weights / mixture.weights.sum()
     # A weight belongs to a row's bins and not to its values, so each step draws those anew.
     for _ in STEPS:
-        rows = Coding(used, mixture.coding.bins).decode(codes, rng)
+        rows = mixture.decoded(mixture.codes, rng, used)
         weights = tilted_to_aims(rows, weights, aims, noisy_rows)
     return replace(mixture, weights=weights)
 
@@ -224,6 +219,7 @@ def measured_by(mixture: Mixture, answers: Answers) -> Measured:
         np.full(size, 1 / size),
         columns.noisy_rows,
         mixture.coding,
+        mixture.modelling,
         [*filter(None, [answers.count]), *columns.counted, *answers.marginals],
         columns.histograms,
         [*filter(None, [answers.moments]), *answers.scores],
@@ -257,9 +253,8 @@ def _recentred(measured: Measured) -> Measured:
 def _unmeasured(mixture: Mixture, answers: Answers, rng: np.random.Generator) -> Measured:
     """Synthetic rows, with no measurement beside them yet."""
     size, noisy_rows = REFERENCE_ROWS[0], answers.columns.noisy_rows
-    return Measured(
-        _reference(mixture, size, rng), np.full(size, 1 / size), noisy_rows, mixture.coding
-    )
+    rows, weights = _reference(mixture, size, rng), np.full(size, 1 / size)
+    return Measured(rows, weights, noisy_rows, mixture.coding, mixture.modelling)
 
 
 def _reference(mixture: Mixture, size: int, rng: np.random.Generator) -> Table:

@@ -22,7 +22,12 @@ from dpgen.estimation.histograms import BinsConfig
 from dpgen.gan.config import GanConfig
 from dpgen.marginals.workload import Workload
 from dpgen.regression.model import Analysis
-from dpgen.synthesizers.options import BoostingConfig, MarginalsConfig, QueriesConfig
+from dpgen.synthesizers.options import (
+    BoostingConfig,
+    MarginalsConfig,
+    QueriesConfig,
+    StructureConfig,
+)
 from dpgen.synthesizers.registry import CUSTOM, DEFAULT, METHODS, method_class
 
 if TYPE_CHECKING:
@@ -105,6 +110,7 @@ class Config(Settings):
     gan: GanConfig = GanConfig()
     boosting: BoostingConfig = BoostingConfig()
     marginals: MarginalsConfig = MarginalsConfig()
+    structure: StructureConfig = StructureConfig()
     queries: QueriesConfig = QueriesConfig()
     bins: BinsConfig = BinsConfig()
     estimator: EstimatorConfig = EstimatorConfig()

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
@@ -37,10 +37,12 @@ from dpgen.marginals.marginal import Measurement
 from dpgen.release.analyses import declared_estimates, measured_by
 from dpgen.release.config import Config
 from dpgen.release.fit_check import MeasuredFit, measured_fits, misfit
-from dpgen.release.measurements import Answers
+from dpgen.release.measurements import Answers, json_array
 from dpgen.synthesizers.options import BINS_LIMIT
 from dpgen.tables.coding import Bins, Coding
-from dpgen.tables.rules import Condition
+from dpgen.tables.grids import EVERY_TICK, Grid
+from dpgen.tables.modelling import Modelling
+from dpgen.tables.rules import Condition, Never
 from dpgen.tables.schema import Number, Schema, load_schema
 from dpgen.tables.table import Table, write_frame
 from dpgen.version import VERSION
@@ -56,6 +58,7 @@ CONFIG = "config.yaml"
 MIXTURE = "mixture.safetensors"
 MEASUREMENTS = "measurements.safetensors"
 REPORT = "report.html"
+CODEBOOK = "codebook.csv"
 SYNTHETIC = "synthetic.csv"
 CHECKPOINTS = "checkpoints"
 
@@ -141,6 +144,12 @@ class RunWriter:
             if name in mixture.coding.bins:
                 bins = mixture.coding.bins[name]
                 arrays |= {f"bins.{at}.{part}": getattr(bins, part) for part in _BIN_ARRAYS}
+                if bins.grid is not EVERY_TICK:
+                    arrays[f"bins.{at}.grid"] = np.r_[bins.grid.period, bins.grid.residues]
+        if mixture.modelling.gaps or mixture.modelling.times:
+            arrays["gaps_and_times"] = np.ones(1, dtype=bool)
+        nevers = mixture.coding.forbidden
+        arrays["forbidden"] = json_array([list(map(astuple, each.conditions)) for each in nevers])
         self._write_arrays(MIXTURE, arrays)
 
     def write_answers(self, answers: Answers) -> None:
@@ -149,7 +158,7 @@ class RunWriter:
     def inherit(self, run: "StoredRun") -> None:
         """Take over a run's claim, and every file of it that a refit does not make anew."""
         files = _checked_files(run.path)
-        for name in files.keys() - {CONFIG, MEASUREMENTS, MIXTURE, SYNTHETIC, REPORT}:
+        for name in files.keys() - {CONFIG, MEASUREMENTS, MIXTURE, SYNTHETIC, CODEBOOK, REPORT}:
             (self.path / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(files[name], self._file(name))
         self.holdout, self._steps = run.holdout, list(run.steps)
@@ -165,6 +174,7 @@ class RunWriter:
 
     def write_synthetic(self, table: Table) -> None:
         table.write_csv(self._file(SYNTHETIC))
+        self.write_table(CODEBOOK, pd.DataFrame(table.schema.codebook()))
 
     def finish(self, noisy_rows: int, architecture: Architecture | None, page: Page | None) -> None:
         """The manifest comes last: its presence says that the run is whole."""
@@ -219,7 +229,7 @@ class StoredRun:
         assert self.mixture is not None
         with reading(self.path / MEASUREMENTS):
             arrays = safetensors.numpy.load_file(self.sound(MEASUREMENTS))
-            answers = Answers.from_arrays(arrays, self.mixture.coding, self.noisy_rows)
+            answers = Answers.from_arrays(arrays, self.mixture.coding, self.schema, self.noisy_rows)
         lost_weight = self.format_version == 1 and self.had_marginal_rounds
         return answers.with_strategy_weight() if lost_weight else answers
 
@@ -233,6 +243,11 @@ class StoredRun:
     def analyses(self) -> list[Estimates]:
         """The declared analyses. Each has its `fitted.model`, and intervals as `coefficients()`."""
         return declared_estimates(self.measured) if self.mixture and self.answers.scores else []
+
+    @property
+    def modelled_names(self) -> list[str]:
+        """The columns that measurements know by their positions."""
+        return list((self.mixture.coding if self.mixture else self).schema.columns)
 
     def measurements(self) -> list[Measurement]:
         """Each column's noisy counts, and then every marginal in the order of its measuring."""
@@ -257,7 +272,7 @@ class StoredRun:
     @property
     def misfit(self) -> str | None:
         """In words, how the rows miss the measurements by more than their noise explains."""
-        said = misfit(self.fits, list(self.schema.columns))
+        said = misfit(self.fits, self.modelled_names)
         remedy = " `dpgen refit` fits them again, and spends nothing." if self.can_refit else ""
         return said and f"{said} Privacy is not affected.{remedy}"
 
@@ -305,13 +320,22 @@ def _stored_run(path: Path, manifest: Mapping[str, Any]) -> StoredRun:
 
 def _read_mixture(path: Path, schema: Schema) -> Mixture:
     with reading(path):
-        arrays = safetensors.numpy.load_file(path)
-        bins = {
-            name: Bins(*(arrays[f"bins.{at}.{part}"] for part in _BIN_ARRAYS))
-            for at, (name, column) in enumerate(schema.columns.items())
-            if isinstance(column, Number)
-        }
-        return Mixture(Coding(schema, bins), arrays["codes"], arrays["weights"])
+        arrays, bins = safetensors.numpy.load_file(path), {}
+        modelling = Modelling.of(schema) if "gaps_and_times" in arrays else Modelling(schema)
+        for at, (name, column) in enumerate(modelling.schema.columns.items()):
+            if isinstance(column, Number):
+                stored = arrays.get(f"bins.{at}.grid")
+                grid = EVERY_TICK if stored is None else Grid(int(stored[0]), stored[1:])
+                edges, mass, starts = (arrays[f"bins.{at}.{part}"] for part in _BIN_ARRAYS)
+                bins[name] = Bins(edges, mass, starts, grid)
+        nevers = modelling.forbidden
+        if "forbidden" in arrays:
+            nevers = [
+                Never(tuple(Condition(n, at, tuple(map(tuple, s)), m) for n, at, s, m in each))
+                for each in json.loads(arrays["forbidden"].tobytes())
+            ]
+        coding = Coding(modelling.schema, bins, tuple(nevers))
+        return Mixture(coding, arrays["codes"], arrays["weights"], modelling)
 
 
 def copy_run(run: Path, out: Path) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dpgen.common.types import Ints
 from dpgen.estimation.columns import Columns
 from dpgen.marginals.marginal import (
     Axis,
@@ -37,6 +38,7 @@ class Answers:
     moments: NoisySum | None = None
     probes: NoisySum | None = None
     scores: Sequence[NoisySum] = ()  # of the declared analyses, step by step
+    findings: Sequence[str] = ()  # the patterns that were learnt, in words
 
     def to_arrays(self) -> dict[str, Any]:
         measurements = [*self.columns.counted, *self.marginals]
@@ -47,6 +49,7 @@ class Answers:
             "histograms.sd": np.array([h.sd for h in self.columns.histograms]),
             "histograms.column": np.array([h.column for h in self.columns.histograms], dtype=int),
         }
+        arrays["findings"] = json_array(list(self.findings))
         if self.count:
             arrays |= {"count": self.count.counts, "count.sd": np.array([self.count.sd])}
         for at, measured in enumerate(measurements):
@@ -67,7 +70,9 @@ class Answers:
         return arrays
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Any], coding: Coding, noisy_rows: int) -> Self:
+    def from_arrays(
+        cls, arrays: Mapping[str, Any], coding: Coding, written: Schema, noisy_rows: int
+    ) -> Self:
         count = None
         if "count" in arrays:
             count = Measurement(Marginal(()), arrays["count"], arrays["count.sd"].item())
@@ -83,15 +88,21 @@ class Answers:
         measurements = [_measurement(arrays, at, coding.sizes) for at in range(len(arrays["sd"]))]
         own = len(coding.sizes) - len({histogram.column for histogram in histograms})
         columns = Columns.of(coding, noisy_rows, histograms, measurements[:own])
-        moments, probes = (_sum(arrays, name, coding.schema) for name in ("moments", "probes"))
-        scores = (_sum(arrays, f"scores.{at}", coding.schema) for at in range(len(arrays)))
+        moments, probes = (_sum(arrays, name, written) for name in ("moments", "probes"))
+        scores = (_sum(arrays, f"scores.{at}", written) for at in range(len(arrays)))
         domains, steps = list(_domains(arrays, len(coding.sizes))), [*filter(None, scores)]
-        return cls(count, columns, measurements[own:], domains, moments, probes, steps)
+        findings = json.loads(arrays["findings"].tobytes()) if "findings" in arrays else []
+        return cls(count, columns, measurements[own:], domains, moments, probes, steps, findings)
 
     def with_strategy_weight(self) -> Self:
         """Format 1 left the weight out. It was the same in all marginal rounds, and 1 elsewhere."""
         weighted = [replace(m, strategy_weight=STRATEGY_WEIGHT) for m in self.marginals]
         return replace(self, marginals=weighted)
+
+
+def json_array(value: object) -> Ints:
+    """An array file holds no text, so text goes in as the bytes of JSON."""
+    return np.frombuffer(json.dumps(value).encode(), dtype=np.uint8)
 
 
 def _measurement(arrays: Mapping[str, Any], at: int, sizes: Sequence[int]) -> Measurement:
@@ -109,7 +120,7 @@ def _domain_arrays(answer: CommonValues | RangeCounts) -> dict[str, Any]:
     if isinstance(answer, RangeCounts):
         return {"edges": answer.edges, "counts": answer.counts, "sd": np.array([answer.sd])}
     return {
-        "spellings": np.frombuffer(json.dumps(list(answer.counts)).encode(), dtype=np.uint8),
+        "spellings": json_array(list(answer.counts)),
         "counts": np.array(list(answer.counts.values()), dtype=float),
         "sd": np.array([answer.sd]),
         "threshold": np.array([answer.threshold]),
@@ -136,9 +147,9 @@ def _sum_arrays(noisy: NoisySum) -> dict[str, Any]:
     if not isinstance(statistic, ModelScore):
         return arrays | {part: getattr(statistic, part) for part in _PRODUCT_ARRAYS}
     model = statistic.model
-    described = json.dumps(None if model.keeps_incomplete else [model.formula, model.family])
+    described = None if model.keeps_incomplete else [model.formula, model.family]
     return arrays | {
-        "model": np.frombuffer(described.encode(), dtype=np.uint8),
+        "model": json_array(described),
         "coefficients": statistic.score.coefficients,
         "baseline": statistic.score.baseline,
         "whitening": statistic.whitening,

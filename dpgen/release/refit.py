@@ -1,5 +1,6 @@
 """A new release from a run's stored measurements. It is post-processing, so it costs no budget."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,6 @@ import torch
 from dpgen.common.errors import InputError
 from dpgen.common.progress import Report
 from dpgen.estimation.estimator import fitted_pool
-from dpgen.estimation.mixture import Mixture
 from dpgen.estimation.pool import Pool
 from dpgen.gan.boosting import generated_pool
 from dpgen.release.analyses import honouring, synthetic_rows
@@ -18,7 +18,7 @@ from dpgen.release.folder import Page, RunWriter, StoredRun, whole_or_nothing
 
 def refit_run(run: StoredRun, config: Config, out: Path, report: Report, page: Page) -> None:
     """`config` is the run's own, with the new seed, device, rows and estimator."""
-    if not run.can_refit:
+    if not (run.mixture and run.can_refit):
         raise InputError(
             f"{run.path} measured no columns together, so a refit would lose all dependence. "
             "`dpgen sample` draws new rows from it."
@@ -33,7 +33,7 @@ def refit_run(run: StoredRun, config: Config, out: Path, report: Report, page: P
         start = _starting_pool(run, config, rng)
         given = answers.columns, answers.marginals, config.estimator
         pool = fitted_pool(start, *given, rng, torch.device(config.device), report)
-        mixture = Mixture(answers.columns.coding, pool.codes, pool.weights)
+        mixture = replace(run.mixture, codes=pool.codes, weights=pool.weights)
         folder.write_mixture(mixture := honouring(mixture, answers, rng))
         rows = config.rows or min(run.noisy_rows, MAX_ROWS)
         folder.write_synthetic(synthetic_rows(mixture, answers, rows, rng))

@@ -14,6 +14,8 @@ from dpgen.release import analyses, domains
 from dpgen.release.config import BudgetConfig, Config
 from dpgen.release.folder import enclosing_run, holdout_path
 from dpgen.release.recovery import Recovery
+from dpgen.release.spending import check_method
+from dpgen.tables.modelling import Modelling
 from dpgen.tables.schema import Schema
 from dpgen.tables.source import Dialect
 from dpgen.tables.table import Table, TableSource
@@ -59,7 +61,8 @@ def settled_config(request: Request) -> Config:
     fractions = {stage: given.get(stage, default) for stage, default in defaults.items()}
     adapt = fractions == defaults if config.adapt_budget is None else config.adapt_budget
     seed = secrets.randbits(32) if config.seed is None else config.seed
-    method = method.settled(request.schema, seed)
+    # A workload names written columns that are modelled too.
+    method = method.settled(Modelling.of(request.schema).schema.only(request.schema.columns), seed)
     config = config.settled_by(method).model_copy(
         update={
             "seed": seed,
@@ -68,7 +71,7 @@ def settled_config(request: Request) -> Config:
             "adapt_budget": adapt and method.adapts_budget,
         }
     )
-    method.check(request.schema)
+    check_method(method, request.schema)
     if config.holdout and request.schema.positive is None:
         raise OptionError("holdout", "scoring needs a schema with a 'target' and its 'positive'.")
     return config

@@ -2,14 +2,17 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 
+from dpgen.estimation.columns import Columns
 from dpgen.estimation.mixture import Mixture
 from dpgen.gan.networks import Architecture
 from dpgen.marginals.marginal import CommonValues, RangeCounts
 from dpgen.marginals.signal import signal
+from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.isolation import full_precision
 from dpgen.privacy.ledger import Ledger
 from dpgen.privacy.table import PrivateTable, floored
@@ -18,9 +21,11 @@ from dpgen.release.config import MAX_ROWS, Config
 from dpgen.release.domains import STAGE, estimated_schema
 from dpgen.release.folder import RunWriter
 from dpgen.release.measurements import Answers
-from dpgen.synthesizers.columns import measure_columns
+from dpgen.synthesizers.columns import measure_columns, with_structure
 from dpgen.synthesizers.interface import Budget, PrivateData, RunBudget
-from dpgen.synthesizers.method import FIT, Fitted
+from dpgen.synthesizers.method import FIT, Fitted, Method
+from dpgen.synthesizers.structure import Structure, learn_structure
+from dpgen.tables.modelling import Modelling
 from dpgen.tables.schema import Schema
 from dpgen.tables.table import Table, under
 
@@ -28,6 +33,7 @@ log = logging.getLogger(__name__)
 
 # Under this many rows for each sd of noise on a column's counts, little but noise comes out.
 SWAMPED_SIGNAL = 10
+STRUCTURE, LENDER = "structure", "marginals"  # the first takes what it needs from the second
 
 
 @full_precision()
@@ -41,27 +47,32 @@ def spend(
     count = table.count(allowance)
     noisy_rows = floored(count)
     report(1, 1, noisy_rows=noisy_rows)
-    warn_of_weak_settings(noisy_rows, len(table.schema.columns), budget.ledger)
+    warn_of_weak_settings(noisy_rows, len(Modelling.of(table.schema).schema.columns), budget.ledger)
     rest = final_fractions(config, table.schema, noisy_rows, budget.ledger.rho)
     budget = replace(budget, fractions=rest)
     domains: list[CommonValues | RangeCounts] = []
     if table.schema.undeclared:
-        schema, domains = estimated_schema(table, noisy_rows, method.check, *budget.stage(STAGE))
+        check = partial(check_method, method)
+        schema, domains = estimated_schema(table, noisy_rows, check, *budget.stage(STAGE))
         folder.write_schema(schema)
         table.declare(schema)
         public = public and under(schema, public, "public")
 
-    binning = method.most_bins, config.bins
-    columns, codes = measure_columns(table, noisy_rows, *budget.stage("columns"), *binning)
-    public_codes = None if public is None else columns.coding.encode(public)
+    modelling = Modelling.of(table.schema)
+    columns, codes, structure = _columns(
+        table.modelled(modelling), modelling, noisy_rows, config, budget
+    )
+    budget = budget.after_lending(LENDER, STRUCTURE, structure.rho)
+    public_codes = None if public is None else columns.coding.encode(modelling.modelled(public))
     device = torch.device(config.device)
     data = PrivateData(columns, codes, rng, device, public_codes, folder.write_checkpoint)
     fitted = Fitted.of(method.fit(data, Budget(budget, budget.allowance(FIT))))
 
     size = len(fitted.codes)
     weights = np.full(size, 1 / size) if fitted.weights is None else fitted.weights
-    mixture = Mixture(columns.coding, fitted.codes, weights)
-    answers = Answers(count, columns, fitted.measured, domains)
+    mixture = Mixture(columns.coding, fitted.codes, weights, modelling)
+    measured, findings = [*structure.measured, *fitted.measured], list(structure.findings.values())
+    answers = Answers(count, columns, measured, domains, findings=findings)
     answers = analyses.measure(table, mixture, answers, config, budget, rng)
     folder.write_mixture(mixture := analyses.honouring(mixture, answers, rng))
     folder.write_answers(answers)
@@ -72,13 +83,35 @@ def spend(
     return noisy_rows, fitted.networks
 
 
+def _columns(
+    table: PrivateTable, modelling: Modelling, noisy_rows: int, config: Config, budget: RunBudget
+) -> tuple[Columns, PrivateCodes, Structure]:
+    """Each modelled column's codes and counts, and the patterns that the rows keep to."""
+    method = config.synthesizer()
+    binning = method.most_bins, config.bins
+    stage = budget.stage("columns")
+    columns, codes = measure_columns(table, noisy_rows, *stage, *binning, modelling.forbidden)
+    if (search := method.structure_search()) is None:
+        return columns, codes, Structure()
+    available = replace(budget.allowance(LENDER), stage=STRUCTURE)
+    found = learn_structure(table, codes, columns, available, search, budget.stage(STRUCTURE)[1])
+    if found.findings:
+        columns = with_structure(columns, found.forbidden, found.grids, *binning)
+        codes = table.coded(columns.coding)
+    return columns, codes, found
+
+
+def check_method(method: Method, schema: Schema) -> None:
+    method.check(Modelling.of(schema).schema)
+
+
 def final_fractions(config: Config, schema: Schema, rows: int, rho: float) -> dict[str, float]:
     """Each stage's fraction once the count is known. The count's own, and their sum, stay."""
     planned = config.budget.model_dump(exclude_none=True)
     fractions = analyses.affordable(planned, config, schema, rows, rho)
     if config.adapt_budget:
-        method = config.synthesizer()
-        fractions = dict(method.adapted_fractions(fractions, rows, len(schema.columns), rho))
+        method, columns = config.synthesizer(), len(Modelling.of(schema).schema.columns)
+        fractions = dict(method.adapted_fractions(fractions, rows, columns, rho))
     count = planned["count"]
     scale = (sum(planned.values()) - count) / (sum(fractions.values()) - count)
     return {stage: scale * fraction for stage, fraction in fractions.items()} | {"count": count}

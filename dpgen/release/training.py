@@ -105,6 +105,7 @@ def _inputs(request: Request, config: Config, table: PrivateTable) -> dict[str, 
         "dpgen's version": VERSION,
         "insecure_noise_seed": request.insecure_noise_seed,
         "the schema": repr(request.schema),
+        "the schema's formulas": repr(request.schema.formulas),
         "the public table": public,
         "the table": table.fingerprint(),
     }

@@ -11,6 +11,7 @@ PURPOSES = {
     "count": "The number of rows",
     "domains": "Bounds and categories that the schema left out",
     "columns": "Each column's own counts, and bins for numbers",
+    "structure": "Finding skip patterns, nested categories and grids",
     "gan": "Training a GAN, with noise at every step",
     "boosting": "Choosing among the GAN's saved discriminators",
     "marginals": "Choosing and counting sets of columns",

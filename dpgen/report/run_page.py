@@ -33,7 +33,7 @@ WEAK_EPSILON = 5  # from here the bound on a guess rounds up to certainty
 
 def run_page(run: StoredRun) -> bytes:
     config, privacy = load_config(run.path / CONFIG, {}), run.privacy
-    names, epsilon = list(run.schema.columns), privacy["epsilon"]
+    names, epsilon = run.modelled_names, privacy["epsilon"]
     fits = run.fits
     one_way, marginals = fits[: len(names)], [f for f in fits[len(names) :] if len(f.columns) > 1]
     small = [fit for fit in marginals if fit.marginal.size <= MOST_LINES]
@@ -64,6 +64,8 @@ def run_page(run: StoredRun) -> bytes:
         all_pairs=math.comb(len(names), 2),
         pairs=_pairs(run),
         forests=_forests(run),
+        gaps=[gap.name for gap in run.mixture.modelling.gaps] if run.mixture else (),
+        findings=run.answers.findings if run.mixture else (),
     )
 
 
@@ -74,7 +76,7 @@ def _factor(epsilon: float) -> float:
 
 def _count_margin(run: StoredRun) -> float:
     """Half the 95% interval of one count, in rows, for the median column."""
-    one_way = run.measurements()[: len(run.schema.columns)]
+    one_way = run.measurements()[: len(run.modelled_names)]
     return SDS_95 * float(np.median([measured.sd for measured in one_way]))
 
 
@@ -90,7 +92,7 @@ def pair_bounds(run: StoredRun) -> list[ErrorBound]:
     if run.mixture is None or not run.answers.marginals:
         return []
     rows = read_unclamped(run.sound(SYNTHETIC), replace(run.schema, missing=()), Dialect())
-    codes = run.mixture.coding.encode(rows)
+    codes = run.mixture.encoded(rows)
     return error_bounds(run.answers, codes, run.privacy["epsilon"] is not None)
 
 
@@ -98,8 +100,8 @@ def _pairs(run: StoredRun) -> dict[str, Any] | None:
     if not (found := pair_bounds(run)):
         return None
     assert run.mixture is not None
-    coding, names = run.mixture.coding, list(run.schema.columns)
-    target = names.index(run.schema.target) if run.schema.target else None
+    coding, names = run.mixture.coding, run.modelled_names
+    target = names.index(run.schema.target) if run.schema.target in names else None
     bounds = {pair.marginal.columns: pair.bound for pair in found}
     with_target = [pair for pair in found if target in pair.marginal.columns]
     listed = sorted(found, key=lambda pair: pair.bound)[:MOST_LISTED_PAIRS]

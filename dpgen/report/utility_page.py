@@ -57,6 +57,7 @@ def utility_page(
         pair_maps=_pair_maps(tables, _worst(columns, names, MOST_MAPPED_COLUMNS)),
         worst_pairs=pairs.nlargest(MOST_PAIRS, "error").to_dict("records"),
         sampled_pairs=len(pairs) if len(pairs) < math.comb(len(names), 2) else None,
+        unlikely=found.unlikely[:MOST_TERMS].to_dict("records"),
         small_proportion=SMALL_PROPORTION,
         bands=_bands(found.subgroups),
         groups=_worst_groups(found.subgroups),
@@ -100,7 +101,7 @@ def _spelt(line: dict[Any, Any], column: Column) -> dict[str, Any]:
         if line["statistic"] in ("proportion", "missing"):
             return f"{value:.2%}" if 0 < value < 0.01 else f"{value:.1%}"
         if isinstance(column, Date):
-            return f"{value:,.0f} days" if line["statistic"] == "sd" else column.shown(round(value))
+            return f"{value:,.0f} days" if line["statistic"] == "sd" else column.shown(value)
         return f"{value:,.0f}" if abs(value) >= 9999.5 else f"{value:z.4g}"
 
     return line | {role: spell(line[role]) for role in ("real", "synthetic")}

@@ -15,7 +15,7 @@ from dpgen.synthesizers.gans import GanMethod
 from dpgen.synthesizers.interface import Budget, PrivateData
 from dpgen.synthesizers.marginal_rounds import MarginalRounds
 from dpgen.synthesizers.method import Fitted
-from dpgen.synthesizers.options import MarginalsConfig
+from dpgen.synthesizers.options import MarginalsConfig, StructureConfig
 from dpgen.tables.schema import Schema
 
 # The split follows the whole budget's signal for each column, on a log scale. With little, the
@@ -32,6 +32,7 @@ class BoostedGan(GanMethod):
         "boosting": 0.005,
         "marginals": 0.685,
         "rejection": 0.005,
+        "moments": 0.12,
     }
     optional_stages = True
     adapts_budget = True
@@ -39,6 +40,7 @@ class BoostedGan(GanMethod):
 
     marginals: MarginalsConfig = MarginalsConfig()
     estimator: EstimatorConfig = EstimatorConfig()
+    structure: StructureConfig = StructureConfig()
 
     def fit(self, data: PrivateData, budget: Budget) -> Fitted:
         config, size = self.estimator, self.boosting.pool_size(data.noisy_rows)
@@ -54,7 +56,7 @@ class BoostedGan(GanMethod):
         estimator = Estimator(start, data._columns, config, data.rng, data._device, rounds.rounds)
         measured = rounds.run(estimator, config.batches, report)
         estimator.settle(size)
-        report(rounds.rounds, rounds.rounds)
+        report(rounds.rounds + 1, rounds.rounds + 1)  # settling counts as the last round
         if budget._has("rejection"):
             estimator.weights = self.reject_afresh(data, budget, estimator.pool).weights
         # Fitting last leaves the new discriminator only what the marginals did not measure.
@@ -73,6 +75,9 @@ class BoostedGan(GanMethod):
     @property
     def most_bins(self) -> int:
         return self.marginals.most_bins
+
+    def structure_search(self) -> StructureConfig | None:
+        return self.structure if self.structure.most_fraction else None
 
     def prior(self, data: PrivateData, allowance: Allowance) -> Prior:
         prior = super().prior(data, allowance)

@@ -5,7 +5,7 @@ Members with a leading underscore are for the built-in methods of this folder, a
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -38,6 +38,14 @@ class RunBudget:
     def allowance(self, stage: str) -> Allowance:
         fraction = self.fractions.get(stage, 0) / sum(self.fractions.values())
         return Allowance(stage, self.ledger.rho * fraction)
+
+    def after_lending(self, lender: str, stage: str, rho: float) -> "RunBudget":
+        """Once a stage with no fraction of its own has spent `rho` of another's."""
+        if not rho:
+            return self
+        lent = rho / self.ledger.rho * sum(self.fractions.values())
+        changed = {lender: self.fractions[lender] - lent, stage: lent}
+        return replace(self, fractions={**self.fractions, **changed})
 
     def stage(self, name: str) -> tuple[Allowance, Report]:
         """Begin a stage: what it may spend, and where it reports its progress."""

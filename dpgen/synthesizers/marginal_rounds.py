@@ -63,7 +63,7 @@ class MarginalRounds:
             measurements += chosen
             gap = self._gap(estimator, chosen)
             estimator.add(chosen)
-            report(len(measurements), self.rounds, noisy_error=gap)
+            report(len(measurements), self.rounds + 1, noisy_error=gap)
         if self._owed:
             pairs = list(self._owed_pairs(self.rounds - len(measurements)))
             measurements += pairs

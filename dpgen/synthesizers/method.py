@@ -14,6 +14,7 @@ from dpgen.gan.networks import Architecture
 from dpgen.marginals.marginal import Marginal, Measurement
 from dpgen.marginals.workload import Workload
 from dpgen.synthesizers.interface import Budget, PrivateData, Synthesizer, WeightedRows
+from dpgen.synthesizers.options import StructureConfig
 from dpgen.synthesizers.private_bins import MOST_BINS
 from dpgen.tables.coding import CODE
 from dpgen.tables.schema import Category, Schema
@@ -66,6 +67,10 @@ class Method(Settings, Synthesizer):
     @property
     def most_bins(self) -> int:
         return MOST_BINS
+
+    def structure_search(self) -> StructureConfig | None:
+        """How a run looks for undeclared patterns, which the stage `marginals` pays for."""
+        return None
 
     def settled(self, schema: Schema, seed: int) -> Self:
         """With what was left to chance or to the schema spelt out."""

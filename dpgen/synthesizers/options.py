@@ -54,6 +54,17 @@ class MarginalsConfig(Settings):
         return self.rounds or min(max(int(self.rounds_factor * signal ** (2 / 3)), 3), most)
 
 
+class StructureConfig(Settings):
+    """docs/rules.md explains each of these. Fractions are of the marginal rounds' budget."""
+
+    most_fraction: Annotated[float, Field(ge=0, le=0.9)] = 0.3  # for all choices; 0 learns nothing
+    resolution: Annotated[float, Field(ge=1e-6, le=1)] = 0.0025  # of the rows, for 1 in log odds
+    least_choice: Fraction = 0.002
+    most_choice: Fraction = 0.02
+    stopping_lead: Positive = 4.0  # in log odds, of a pattern with no exceptions over stopping
+    least_chance: Positive = 20.0  # the log odds that exceptions by chance must cost a pattern
+
+
 class QueriesConfig(Settings):
     rounds: Annotated[int, Field(ge=2, le=10_000)] | None = None
     draws: Annotated[int, Field(ge=1, le=10_000)] | None = None

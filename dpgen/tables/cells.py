@@ -12,14 +12,28 @@ import pyarrow.compute as pc
 
 from dpgen.common.errors import quote, suggest
 from dpgen.common.types import Bools, Floats
-from dpgen.tables.columns import TRUTHS, Boolean, Category, Column, Date, Number, fold, tidy
-from dpgen.tables.dates import in_centuries, readings
+from dpgen.tables.columns import (
+    TRUTHS,
+    Boolean,
+    Category,
+    Column,
+    Date,
+    DateTime,
+    Number,
+    Ticks,
+    fold,
+    tidy,
+)
+from dpgen.tables.dates import DAY_SECONDS, in_centuries, readings, seconds_of
 
 UNLISTED = -1  # in place of a position, in a category that has an `other`
 UNREADABLE = math.inf  # in place of a value, where the cell is refused
 MOST_REMEMBERED = 200_000
 
 _DATE_AND_TIME = r"^(\d+[-/.]\d+[-/.]\d+)[ T]\d\d?:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?$"
+_PLAIN_TIME = (
+    r"^(?P<day>\d+[-/.]\d+[-/.]\d+)[ T](?P<H>[01]\d|2[0-3]):(?P<M>[0-5]\d)(?::(?P<S>[0-5]\d))?$"
+)
 _DATE_PARTS = {"Y": r"(?P<Y>[1-9]\d{3})", "m": "(?P<m>0[1-9]|1[012])", "d": r"(?P<d>[0-3]\d)"}
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
 _GROUPED_NUMBER = {
@@ -66,6 +80,10 @@ def _as_number(text: str) -> Decimal | None:
     return Decimal(text) if _PLAIN_NUMBER.fullmatch(text) else None
 
 
+def _leading_zeros(number: str) -> int:
+    return len(zeros[0]) if (zeros := re.match(r"0+(?=\d)", number.strip())) else 0
+
+
 def _missing_numbers(missing: Iterable[str]) -> set[float]:
     """Matched by value, as one blank makes pandas spell every other row's `-9` as `-9.0`."""
     return {float(number) for word in missing if (number := _as_number(fold(word))) is not None}
@@ -73,6 +91,8 @@ def _missing_numbers(missing: Iterable[str]) -> set[float]:
 
 def missing_values(column: Number, missing: Iterable[str]) -> list[float]:
     """The numbers or days that stand for a missing value."""
+    if isinstance(column, Ticks):
+        return []
     if not isinstance(column, Date):
         return sorted(_missing_numbers(missing))
     days = []
@@ -131,7 +151,10 @@ def _category_reader(
         if folded in truths:
             return truths[folded]
         if (number := _as_number(folded)) in by_number:
-            return by_number[number]
+            # Where unlisted values are expected, 389 is another code than 0389.
+            listed = column.values[by_number[number]]
+            if column.other is None or _leading_zeros(listed) == _leading_zeros(folded):
+                return by_number[number]
         if number is not None and float(number) in taken:
             return read_missing()
         if column.other is not None:
@@ -169,7 +192,12 @@ def _read_number(text: str, column: Number, decimal: str | None, comma_separated
 
 def _read_date(text: str, column: Date) -> float:
     found = readings(fold(text), column.format)
-    days = sorted({day for r in found for day in in_centuries(r, column.min, column.max)})
+    first_day = math.floor(column.min)
+    days = sorted({day for r in found for day in in_centuries(r, first_day, column.max)})
+    if len(days) == 1 and isinstance(column, DateTime):
+        if (seconds := seconds_of(fold(text), column.format)) is None:
+            raise CellError(f"{quote(text)} has no time of day like 23:59.")
+        return float(_with_time(days[0], seconds, column))
     if len(days) == 1:
         return days[0]
     if days:
@@ -185,6 +213,12 @@ def _read_date(text: str, column: Date) -> float:
         )
     (example,) = column.spelt([column.max])
     raise CellError(f"{quote(text)} is not a date like {example}. {remedy}")
+
+
+def _with_time(days: Floats | float, seconds: Floats | float, column: DateTime) -> Floats:
+    """What is finer than the column's format is dropped."""
+    ticks = days * column.scale + seconds * column.scale // DAY_SECONDS
+    return column.from_ticks(np.asarray(ticks))
 
 
 class ColumnReader:
@@ -203,7 +237,9 @@ class ColumnReader:
         coded = texts.dictionary_encode()
         distinct, found = coded.dictionary, np.zeros(len(coded.dictionary))
         plain: Bools = np.zeros(len(found), dtype=bool)
-        if isinstance(self._column, Date):
+        if isinstance(self._column, DateTime):
+            plain = self._plain_times(distinct, self._column, found)
+        elif isinstance(self._column, Date):
             if ":" not in self._column.format:
                 distinct = pc.replace_substring_regex(distinct, _DATE_AND_TIME, r"\1")
             plain = self._plain_dates(distinct, self._column.format, found)
@@ -245,6 +281,21 @@ class ColumnReader:
         days = months.astype("datetime64[D]") + (day - 1)
         found[plain] = days.astype(float)
         plain[plain] = days.astype("datetime64[M]") == months
+        return plain
+
+    def _plain_times(self, texts: pa.Array, column: DateTime, found: Floats) -> Bools:
+        """Fill in the times on a 24-hour clock. Far fewer days than times differ."""
+        parts = pc.extract_regex(texts, _PLAIN_TIME)
+        plain = parts.is_valid().to_numpy(zero_copy_only=False).copy()
+        parts = parts.filter(plain)
+        coded = parts.field("day").dictionary_encode()
+        days = np.array([self._value(day) for day in coded.dictionary.to_pylist()])
+        days = days[coded.indices.to_numpy()]
+        hour, minute, second = (
+            pc.utf8_lpad(parts.field(p), 2, "0").cast(pa.float64()).to_numpy() for p in "HMS"
+        )
+        found[plain] = _with_time(days, 3600 * hour + 60 * minute + second, column)
+        plain[plain] = np.isfinite(days)
         return plain
 
     def _plain_numbers(self, texts: pa.Array, found: Floats) -> Bools:

@@ -1,13 +1,15 @@
 """Codes: each cell as a small whole number, and back. A missing value takes the last code."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from dpgen.common.types import Floats, Ints
+from dpgen.common.types import Bools, Floats, Ints
 from dpgen.tables.cells import missing_values
+from dpgen.tables.grids import EVERY_TICK, Grid
+from dpgen.tables.rules import Condition, Never
 from dpgen.tables.schema import Category, Number, Schema
 from dpgen.tables.table import Table
 
@@ -25,12 +27,14 @@ class Bins:
     """A numeric column's estimated histogram, whose cells are gathered into bins.
 
     Cell i covers the ticks from `edges[i]` up to `edges[i + 1]`, and has a positive `mass[i]`.
-    Bin b covers the cells from `starts[b]` up to `starts[b + 1]`.
+    Bin b covers the cells from `starts[b]` up to `starts[b + 1]`. A cell's values are its
+    points of the `grid`, or all its ticks if it has none.
     """
 
     edges: Ints
     mass: Floats
     starts: Ints
+    grid: Grid = EVERY_TICK
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -51,15 +55,25 @@ class Bins:
         first, stop = self.starts[bins], self.starts[bins + 1]
         wanted = cumulative[first] + levels * (cumulative[stop] - cumulative[first])
         cells = np.clip(np.searchsorted(cumulative, wanted, side="right") - 1, first, stop - 1)
-        widths = np.diff(self.edges)[cells]
-        offsets = (wanted - cumulative[cells]) / mass[cells] * widths
-        return self.edges[cells] + np.clip(offsets, 0, widths - 1).astype(np.int64)
+        within = (wanted - cumulative[cells]) / mass[cells]
+        ticks = _between(self.edges, cells, within)
+        if self.grid is EVERY_TICK:
+            return ticks
+        ranks = self.grid.rank(self.edges)
+        has_points = np.diff(ranks)[cells] > 0
+        return np.where(has_points, self.grid.point(_between(ranks, cells, within)), ticks)
+
+
+def _between(edges: Ints, cells: Ints, fractions: Floats) -> Ints:
+    widths = np.diff(edges)[cells]
+    return edges[cells] + np.clip(fractions * widths, 0, widths - 1).astype(np.int64)
 
 
 @dataclass(frozen=True)
 class Coding:
     schema: Schema
     bins: Mapping[str, Bins]
+    forbidden: tuple[Never, ...] = ()  # what no row may hold, by a rule or a learnt pattern
 
     def __post_init__(self) -> None:
         for name, column in self.schema.columns.items():
@@ -85,6 +99,26 @@ class Coding:
             ends = column.from_ticks(np.c_[edges[:-1], edges[1:] - 1])
         return np.r_[ends, np.full((int(column.nullable), 2), np.nan)]
 
+    def meets(self, condition: Condition) -> Bools:
+        """The codes all of whose values meet a condition."""
+        name, column = condition.name, self.schema.columns[condition.name]
+        if isinstance(column, Category):
+            edges: Ints = np.arange(len(column.values) + 1)
+        else:
+            edges = self.bins[name].edges[self.bins[name].starts]
+        met = np.zeros(len(edges) - 1, dtype=bool)
+        for first, stop in condition.covered(column):
+            met |= (first <= edges[:-1]) & (edges[1:] <= stop)
+        return np.r_[met, [condition.missing] * column.nullable].astype(bool)
+
+    def among(self, name: str, chosen: Bools) -> Condition:
+        """That a category has one of the chosen codes."""
+        values = self.ends(name)[chosen, 0]
+        spans = tuple((value, value) for value in values[~np.isnan(values)].tolist())
+        return Condition(
+            name, list(self.schema.columns).index(name), spans, len(spans) < len(values)
+        )
+
     @property
     def labels(self) -> list[list[str]]:
         """Each column's codes in words. A bin is its first and last value."""
@@ -109,9 +143,14 @@ class Coding:
                 codes[:, at] = locate(values, column, bins.edges[bins.starts])
         return codes
 
-    def decode(self, codes: Ints, rng: np.random.Generator) -> Table:
+    def decode(
+        self, codes: Ints, rng: np.random.Generator, only: Collection[str] | None = None
+    ) -> Table:
+        """Columns that are not among `only` stay blank."""
         values = np.full(codes.shape, np.nan)
         for at, (name, column) in enumerate(self.schema.columns.items()):
+            if only is not None and name not in only:
+                continue
             present = codes[:, at] < self.sizes[at] - column.nullable
             cells = codes[present, at]
             if isinstance(column, Category):

@@ -16,7 +16,8 @@ from pydantic import Field
 from dpgen.common.errors import quote
 from dpgen.common.settings import Settings
 from dpgen.common.types import Floats, Ints
-from dpgen.tables.dates import ISO, order_of, readings, to_date, to_days
+from dpgen.tables import dates
+from dpgen.tables.dates import DAY_SECONDS, ISO, ISO_TIME, order_of, readings, to_date, to_days
 
 MAX_CATEGORY_LENGTH = 300
 MAX_DECIMALS = 15
@@ -107,7 +108,7 @@ class Boolean(Category):
 class Number(Settings):
     """A bounded number. It takes the values min, min + 10^-places, ..., max: its ticks."""
 
-    type: Literal["integer", "float", "date"]
+    type: Literal["integer", "float", "date", "datetime"]
     min: float
     max: float
     decimals: Annotated[int, Field(ge=0, le=MAX_DECIMALS)] | None = None
@@ -143,6 +144,11 @@ class Number(Settings):
         return max(0, min(DEFAULT_DIGITS - math.floor(math.log10(span)), room))
 
     @property
+    def scale(self) -> float:
+        """Ticks in one unit."""
+        return 10.0**self.places
+
+    @property
     def first_tick(self) -> int:
         return math.ceil(Decimal(repr(self.min)).scaleb(self.places))
 
@@ -153,11 +159,17 @@ class Number(Settings):
     def to_ticks(self, numbers: Floats) -> Ints:
         """The nearest tick within the bounds. A NaN goes to the first."""
         scaled = np.nan_to_num(np.clip(numbers, self.min, self.max), nan=self.min)
-        ticks = np.rint(scaled * 10.0**self.places).astype(np.int64)
+        ticks = np.rint(scaled * self.scale).astype(np.int64)
         return np.clip(ticks, self.first_tick, self.last_tick)
 
     def from_ticks(self, ticks: Ints | Floats) -> Floats:
-        return ticks / 10.0**self.places
+        return ticks / self.scale
+
+    def tick_from(self, numbers: Floats, strictly: bool = False) -> Floats:
+        """The first tick at or above each number, or strictly above it. Bounds play no part."""
+        nearest = np.rint(numbers * self.scale)
+        values = self.from_ticks(nearest)
+        return nearest + (values <= numbers if strictly else values < numbers)
 
     def spelt(self, numbers: Iterable[float]) -> list[str]:
         """As a file has them."""
@@ -169,25 +181,39 @@ class Number(Settings):
         return f"{number:g}"
 
 
+class Ticks(Number):
+    """A modelled gap or time of day, in a written column's ticks. `unit` of them make a `word`."""
+
+    word: str = ""
+    unit: float = 1
+
+    def spelt(self, numbers: Iterable[float]) -> list[str]:
+        return [f"{number / self.unit:.10g}{self.word}" for number in numbers]
+
+
 class Date(Number):
     """A day. `min` and `max` are held as days after 1970-01-01, like the cells."""
 
-    type: Literal["date"]
+    type: Literal["date", "datetime"]
     format: str = ISO
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _bounds_as_days(cls, entries: dict[str, Any]) -> dict[str, Any]:
-        pattern = _checked_format(entries.get("format", ISO))
+        pattern = _checked_format(entries.get("format", cls.model_fields["format"].default))
         days = {}
         for bound in entries.keys() & {"min", "max"}:
             found = list(readings(fold(str(entries[bound])), pattern))
             if len(found) != 1 or found[0].year < 1000:
                 raise ValueError(f"{bound}: {quote(entries[bound])} is not a date like 2024-12-31.")
-            days[bound] = to_days(date(*found[0]))
+            days[bound] = cls._bound(to_days(date(*found[0])), bound, entries[bound], pattern)
         if "%y" in pattern and len(days) == 2 and days["max"] - days["min"] >= 36_524:
             raise ValueError("format: %y needs a min and max less than a century apart. Use %Y.")
         return entries | days
+
+    @classmethod
+    def _bound(cls, day: int, bound: str, given: object, pattern: str) -> float:
+        return day
 
     @pydantic.field_serializer("min", "max")
     def _written(self, bound: float) -> Any:
@@ -198,6 +224,41 @@ class Date(Number):
 
     def shown(self, number: float) -> str:
         return to_date(number).isoformat()
+
+
+class DateTime(Date):
+    """A day with a time, as a fraction of days. Its ticks are the finest part of its format."""
+
+    format: str = ISO_TIME
+
+    @classmethod
+    def _bound(cls, day: int, bound: str, given: object, pattern: str) -> float:
+        if (ticks := dates.ticks_a_day(pattern)) == 1:
+            raise ValueError(f'format: {quote(pattern)} should give a time too, as "%H:%M" does.')
+        seconds = dates.seconds_of(fold(str(given)), pattern)
+        if seconds is None:
+            raise ValueError(f"{bound}: {quote(given)} has no time like 23:59.")
+        if bound == "max" and not seconds and ":" not in str(given):
+            seconds = DAY_SECONDS - 1
+        return (day * DAY_SECONDS + seconds) * ticks // DAY_SECONDS / ticks
+
+    @property
+    def scale(self) -> float:
+        return dates.ticks_a_day(self.format)
+
+    @property
+    def first_tick(self) -> int:
+        return round(self.min * self.scale)
+
+    @property
+    def last_tick(self) -> int:
+        return round(self.max * self.scale)
+
+    def spelt(self, numbers: Iterable[float]) -> list[str]:
+        return [dates.to_datetime(days).strftime(self.format) for days in numbers]
+
+    def shown(self, number: float) -> str:
+        return dates.to_datetime(number).isoformat(" ")
 
 
 def _checked_format(pattern: object) -> str:

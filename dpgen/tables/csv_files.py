@@ -6,16 +6,19 @@ said that cells span lines.
 """
 
 import csv
+import gzip
+import io
 import logging
-import os
 import re
+import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +29,7 @@ from dpgen.tables.schema import Schema
 from dpgen.tables.source import (
     CHUNK_CELLS,
     MAX_CELL_LENGTH,
+    MAX_FILE_BYTES,
     MAX_FILE_COLUMNS,
     Chunk,
     Dialect,
@@ -36,7 +40,6 @@ from dpgen.tables.source import (
 
 log = logging.getLogger(__name__)
 
-MAX_FILE_BYTES = 2_000_000_000
 MAX_LINE_LENGTH = 1_000_000
 CHUNK_CHARACTERS = 4_000_000
 SEPARATORS = ",;\t|"
@@ -57,7 +60,7 @@ def open_csv(
     """`find_header` gets the file's first lines. A file that is being drafted has no schema."""
     origin = str(path)
     try:
-        with path.open(encoding=dialect.encoding, newline="") as file:
+        with _opened(path, dialect.encoding) as file:
             line_count = _count_lines(file, origin) if file.seekable() else 0
             lines = _lines(file, origin)
             top = [line.removeprefix("\N{BYTE ORDER MARK}") for line in islice(lines, 1)]
@@ -74,20 +77,47 @@ def open_csv(
                 return records.chunks(chain(top, lines), positions)
 
             yield Source(origin, header.names, chunks, "line", header.separator == ",")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or f"not a sound {path.suffix} file"
+        raise InputError(f"cannot read {path}: {cause}.") from None
     except UnicodeError:
         raise InputError(
             f"{path} is not {dialect.encoding} text. Save it as CSV in UTF-8{dialect.remedy}"
         ) from None
 
 
+@contextmanager
+def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
+    """The file's text, unpacked if its suffix says so."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise _too_large(str(path))
+    with ExitStack() as stack:
+        if path.suffix.lower() == ".zip":
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            members = [
+                m for m in archive.infolist() if m.file_size and "__MACOSX" not in m.filename
+            ]
+            kinds = [Path(member.filename).suffix.lower() for member in members]
+            if kinds not in ([".csv"], [".tsv"], [".txt"]) or members[0].flag_bits & 1:
+                raise InputError(f"{path} should hold one CSV file, with no password. Unpack it.")
+            packed: Any = archive.open(members[0])
+        else:
+            packed = gzip.GzipFile(path) if path.suffix.lower() == ".gz" else path.open("rb")
+        yield stack.enter_context(
+            io.TextIOWrapper(stack.enter_context(packed), encoding, newline="")
+        )
+
+
+def _too_large(origin: str) -> InputError:
+    return InputError(f"{origin} is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
+
+
 def _count_lines(file: TextIO, origin: str) -> int:
     """A quick first pass, so that a file past a limit is refused before any of it is held."""
-    if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
-        raise InputError(f"{origin} is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
-    feeds = returns = 0
+    feeds = returns = characters = 0
     while block := file.read(MAX_LINE_LENGTH + 1):
+        if (characters := characters + len(block)) > MAX_FILE_BYTES:
+            raise _too_large(origin)
         if len(block) > MAX_LINE_LENGTH and "\n" not in block and "\r" not in block:
             raise _long_line(origin)
         feeds += block.count("\n")

@@ -1,20 +1,23 @@
-"""Dates as people spell them. A date is held as its number of days after 1970-01-01."""
+"""Dates as people spell them. Each is held as days after 1970-01-01, and a time as a fraction."""
 
 import re
 from contextlib import suppress
 from datetime import date, datetime, timedelta
+from functools import lru_cache
 from typing import NamedTuple
 
 ISO = "%Y-%m-%d"
+ISO_TIME = "%Y-%m-%d %H:%M:%S"
 EPOCH = date(1970, 1, 1)
+DAY_SECONDS = 86_400
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {"sept": 9} | {
     word: number for number, name in enumerate(_MONTHS.split(), 1) for word in (name, name[:3])
 }
 _TIME = re.compile(
-    r"(t|,? | at |(?<=\d{4}):)\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]\.?m\.?)?"
-    r" ?(z|utc|gmt|[+-]\d\d(:?\d\d)?)?$"
+    r"(t|,? | at |(?<=\d{4}):)(?P<hour>\d\d?):(?P<minute>\d\d)(:(?P<second>\d\d)([.,]\d+)?)?"
+    r" ?((?P<half>[ap])\.?m\.?)? ?(z|utc|gmt|[+-]\d\d(:?\d\d)?)?$"
 )
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
 _ORDINAL = re.compile(r"(?<=\d)(st|nd|rd|th)\b( of)?")
@@ -33,6 +36,34 @@ def to_days(day: date) -> int:
 
 def to_date(days: float) -> date:
     return EPOCH + timedelta(days=round(days))
+
+
+def to_datetime(days: float) -> datetime:
+    return datetime(1970, 1, 1) + timedelta(seconds=round(days * DAY_SECONDS))
+
+
+def seconds_of(text: str, pattern: str) -> int | None:
+    """The time of day in folded text, as written: 0 if it has none, and None if it is no time."""
+    with suppress(ValueError):
+        parsed = datetime.strptime(text, pattern)
+        return 3600 * parsed.hour + 60 * parsed.minute + parsed.second
+    if not (time := _TIME.search(text)):
+        return 0
+    hour, minute, second = (int(time[part] or 0) for part in ("hour", "minute", "second"))
+    if time["half"] and 1 <= hour <= 12:
+        hour = hour % 12 + 12 * (time["half"] == "p")
+    return 3600 * hour + 60 * minute + second if hour < 24 and max(minute, second) < 60 else None
+
+
+@lru_cache
+def ticks_a_day(pattern: str) -> int:
+    """How finely a format tells the time: to the second, the minute, the hour, or not at all."""
+    for ticks, time in {DAY_SECONDS: (13, 47, 29), 1440: (13, 47, 0), 24: (13, 0, 0)}.items():
+        sample = datetime(2013, 11, 24, *time)
+        with suppress(ValueError, re.error):
+            if datetime.strptime(sample.strftime(pattern), pattern) == sample:
+                return ticks
+    return 1
 
 
 def order_of(pattern: str) -> str:

@@ -2,21 +2,28 @@
 
 import logging
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from dpgen.common.errors import InputError, quote
 from dpgen.common.settings import to_yaml
 from dpgen.tables import guesses
-from dpgen.tables.columns import MISSING_WORDS, tidy
+from dpgen.tables.cells import UNLISTED, UNREADABLE, ColumnReader
+from dpgen.tables.columns import MISSING_WORDS, Category, tidy
 from dpgen.tables.csv_files import is_number, likely_header
 from dpgen.tables.guesses import Guess, Tally
+from dpgen.tables.proposed_formulas import proposed_codes, proposed_formulas
+from dpgen.tables.proposed_rules import proposed_rules
 from dpgen.tables.read import open_source
-from dpgen.tables.schema import MAX_CATEGORIES, MAX_COLUMNS
+from dpgen.tables.rules import Rule
+from dpgen.tables.schema import MAX_CATEGORIES, MAX_COLUMNS, MAX_DESCRIPTION, OTHER, load_schema
 from dpgen.tables.source import Dialect, Source, check_size, locate_columns
-from dpgen.tables.table import TableSource
+from dpgen.tables.table import Table, TableSource
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +36,8 @@ PREFACE = """\
 #   - keep or correct its bounds or values, if they may be published;
 #   - delete its min and max, or its values, and `train` estimates them privately;
 #   - delete the column, to leave it out.
-# A column is nullable if it had a missing value, which is published too.
+# A column is nullable if it had a missing value, which is published too. So are the formulas and
+# rules that are proposed: keep those that hold by design, and delete any that hold by accident.
 # Then set this to true:
 confirmed: false
 # This records where the bounds and values came from. Leave it as it is.
@@ -45,10 +53,12 @@ drafted: true
 class Draft:
     guesses: Mapping[str, Guess]
     missing: list[str]
+    rules: Sequence[dict[str, Any]] = ()
 
     def entries(self) -> dict[str, Any]:
         columns = {name: guess.entries for name, guess in self.guesses.items() if guess.entries}
-        return {"confirmed": False, "drafted": True, "missing": self.missing, "columns": columns}
+        entries = {"confirmed": False, "drafted": True, "missing": self.missing, "columns": columns}
+        return entries | ({"rules": list(self.rules)} if self.rules else {})
 
     def text(self) -> str:
         parts = [PREFACE, "\n", to_yaml({"missing": self.missing}).decode(), "columns:\n"]
@@ -58,11 +68,17 @@ class Draft:
             else:
                 parts += [f"  # {note}\n" for note in guess.notes]
                 parts.append(textwrap.indent(to_yaml({name: guess.entries}).decode(), "  "))
+        if self.rules:
+            parts += ["# Every row keeps these, and chance would not.\nrules:\n"]
+            parts.append(textwrap.indent(to_yaml(list(self.rules)).decode(), "  "))
         return "".join(parts)
 
 
 def draft(given: TableSource, dialect: Dialect) -> Draft:
-    columns, source = _tallies(given, dialect)
+    texts, source = _texts(given, dialect)
+    columns = {name: Tally.of(parts) for name, parts in texts.items()}
+    if source.row_word == "line":
+        _check_header(columns, source.origin)
     # A typed table's own numbers have been spelt with a point.
     decimal = dialect.decimal if source.row_word == "line" or dialect.decimal == "." else None
     rows = next(iter(columns.values())).rows
@@ -77,9 +93,17 @@ def draft(given: TableSource, dialect: Dialect) -> Draft:
     missing, room, places = ["", *words.values()], MAX_CATEGORIES, MAX_COLUMNS
     ids = (columns[name] for name, guess in typed.items() if guess and guess.kind == "id")
     persons = [cells.counts.tolist() for cells in ids if len(cells) > guesses.FEW_VALUES]
+    # A word that most of its columns have among numbers is the file's own mark for a blank.
+    everywhere = {
+        word
+        for word in missing
+        if 2 * sum(bool(typed[name]) for name, c in columns.items() if c.among([word]).any())
+        > sum(c.among([word]).any() for c in columns.values())
+    }
+    described = {tidy(name): text for name, text in source.descriptions.items()}
     drafted = {}
     for name, cells in columns.items():
-        absent = missing if typed[name] else _missing_in_text(cells, missing, least)
+        absent = missing if typed[name] else _missing_in_text(cells, missing, everywhere, least)
         filled = cells.take(~cells.among(absent))
         guess = (
             typed[name]
@@ -96,10 +120,53 @@ def draft(given: TableSource, dialect: Dialect) -> Draft:
         else:
             places, room = places - 1, room - needed
             guess = _completed(name, guess, filled, rows - filled.rows, least)
+            if name in described and guess.entries:
+                guess.entries["description"] = described[name][:MAX_DESCRIPTION]
         drafted[name] = guess
     if all(guess.kind in (None, "id") for guess in drafted.values()):
         raise InputError(f"{source.origin} has no column of numbers, dates or common categories.")
-    return Draft(drafted, missing)
+    plain = Draft(drafted, missing)
+    return _with_proposals(plain, _table(plain, texts, decimal, source.comma_separated), least)
+
+
+def _table(
+    draft: Draft, texts: Mapping[str, Sequence[pa.Array]], decimal: str | None, commas: bool
+) -> Table:
+    """The rows under the draft. A cell that cannot be read counts as blank."""
+    schema, columns = load_schema(draft.entries()), []
+    for name, column in schema.columns.items():
+        reader = ColumnReader(column, schema.missing, decimal, commas)
+        cells = np.concatenate([reader.values(part) for part in texts[name]])
+        if isinstance(column, Category) and column.other:
+            cells[cells == UNLISTED] = column.values.index(column.other)
+        columns.append(np.where(cells == UNREADABLE, np.nan, cells))
+    return Table(schema, np.array(columns).T)
+
+
+def _with_proposals(plain: Draft, table: Table, least: int) -> Draft:
+    drafted, formulas = dict(plain.guesses), proposed_formulas(table)
+
+    def change(name: str, entries: Mapping[str, Any], note: str) -> None:
+        own = drafted[name].entries or {}
+        if "type" in entries:
+            own = {key: own[key] for key in ("type", "nullable", "description") if key in own}
+        drafted[name] = Guess({**own, **entries}, [note])
+
+    for name, entries in formulas.items():
+        change(name, entries, "It follows from others, so it is computed and costs no budget.")
+    rules = proposed_rules(table, formulas, least)
+    named = {
+        name
+        for each in load_schema(Draft(drafted, plain.missing).entries()).derivations()
+        for name in (each.name, *each.inputs)
+    }
+    named |= {name for rule in rules for name in Rule.parse(rule, "").names}
+    room = MAX_CATEGORIES - sum(len((g.entries or {}).get("values", ())) for g in drafted.values())
+    for name, values in proposed_codes(table, least).items():
+        if name not in named and (room := room - len(values) - 1) >= 0:
+            entries = {"type": "category", "values": [*values, OTHER], "other": OTHER}
+            change(name, entries, "Taken for codes. If they are amounts, make it an integer.")
+    return Draft(drafted, plain.missing, rules)
 
 
 def _unless_text(
@@ -117,9 +184,13 @@ def _unless_text(
     return guess and replace(guess, missing=[*filled.take(usual).spellings, *guess.missing])
 
 
-def _missing_in_text(cells: Tally, missing: list[str], least: int) -> list[str]:
+def _missing_in_text(
+    cells: Tally, missing: list[str], everywhere: set[str], least: int
+) -> list[str]:
     """`Negative` or `None` among one column's numbers is still a value of another's text."""
     signs = {"", *MISSING_WORDS} - {"none"}
+    if not guesses.as_boolean(cells.take(~cells.among(signs))):
+        signs |= {word.lower() for word in everywhere if len(word) == 1}
     return [w for w in missing if w.lower() in signs or cells.take(cells.among([w])).rows < least]
 
 
@@ -131,15 +202,15 @@ def _completed(name: str, guess: Guess, filled: Tally, lacking: int, least: int)
         note = f"Under {least} rows lack it. If one is a total or a note, remove it from the file."
         notes = [*guess.notes, note] if lacking < least else guess.notes
         return replace(guess, entries=guess.entries | {"nullable": True}, notes=notes)
-    if len(filled) == filled.rows:
+    if len(filled) == filled.rows or lacking >= least:  # every row of a unit has its id
         return guess
     unit = quote(f"unit: {name}")
     note = f"It repeats. To protect a person and not a row, add {unit} above 'columns'."
     return replace(guess, notes=[*guess.notes, note])
 
 
-def _tallies(given: TableSource, dialect: Dialect) -> tuple[dict[str, Tally], Source]:
-    """A tally of every column that has a name."""
+def _texts(given: TableSource, dialect: Dialect) -> tuple[dict[str, Sequence[pa.Array]], Source]:
+    """The cells of every column that has a name, in chunks."""
     with open_source(given, dialect, "data", likely_header, None) as source:
         names = [tidy(name) for name in source.names if name.strip()]
         if not names:
@@ -151,10 +222,7 @@ def _tallies(given: TableSource, dialect: Dialect) -> tuple[dict[str, Tally], So
             check_size(source.origin, rows, len(names))
     if not rows:
         raise InputError(f"{source.origin} has no rows.")
-    columns = dict(zip(names, map(Tally.of, zip(*parts, strict=True)), strict=True))
-    if source.row_word == "line":
-        _check_header(columns, source.origin)
-    return columns, source
+    return dict(zip(names, zip(*parts, strict=True), strict=True)), source
 
 
 def _check_header(columns: Mapping[str, Tally], origin: str) -> None:

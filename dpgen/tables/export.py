@@ -13,8 +13,8 @@ from xlsxwriter.exceptions import FileCreateError
 
 from dpgen.common.errors import OptionError
 from dpgen.common.files import atomic
-from dpgen.tables.columns import Category, Column, Date
-from dpgen.tables.dates import to_date
+from dpgen.tables.columns import Category, Column, Date, DateTime
+from dpgen.tables.dates import to_datetime
 from dpgen.tables.frames import PARQUET_SUFFIXES
 from dpgen.tables.table import Table, synthetic_ids
 
@@ -46,7 +46,7 @@ def _write_parquet(table: Table, path: Path) -> None:
     arrow = pa.Table.from_pandas(table.to_frame(), preserve_index=False)
     for at, name in enumerate(arrow.column_names):
         column = table.schema.columns.get(name)
-        if isinstance(column, Date):
+        if isinstance(column, Date) and not isinstance(column, DateTime):
             arrow = arrow.set_column(at, name, arrow[name].cast(pa.date32()))
     with atomic(path) as scratch, scratch.open("wb") as file:
         pq.write_table(arrow.replace_schema_metadata(), file)
@@ -61,7 +61,8 @@ def _write_workbook(table: Table, path: Path) -> None:
                 sheet.freeze_panes(1, 0)
                 places = {name: at for at, name in enumerate(schema.written)}
                 for name, at in places.items():
-                    sheet.set_column(at, at, max(12, min(len(name) + 2, 40)))
+                    least = 20 if isinstance(schema.columns.get(name), DateTime) else 12
+                    sheet.set_column(at, at, max(least, min(len(name) + 2, 40)))
                     write_text(sheet, 0, at, name)
                 writers = [
                     (places[name], _cell_writer(book, sheet, column))
@@ -83,13 +84,14 @@ def _cell_writer(book: Any, sheet: Any, column: Column) -> Callable[[int, int, f
     if not isinstance(column, Date):
         style = book.add_format({"num_format": f"{0:.{column.places}f}"})
         return lambda row, at, value: sheet.write_number(row, at, value, style)
-    style = book.add_format({"num_format": "yyyy-mm-dd"})
+    time = " hh:mm:ss" if isinstance(column, DateTime) else ""
+    style = book.add_format({"num_format": f"yyyy-mm-dd{time}"})
 
     def write_date(row: int, at: int, value: float) -> None:
-        if (day := to_date(value)) < FIRST_SHEET_DATE:
-            write_text(sheet, row, at, day.isoformat())
+        if (moment := to_datetime(value)).date() < FIRST_SHEET_DATE:
+            write_text(sheet, row, at, column.shown(value))
         else:
-            sheet.write_datetime(row, at, day, style)
+            sheet.write_datetime(row, at, moment, style)
 
     return write_date
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from dpgen.common.errors import InputError, quote
 from dpgen.common.types import Bools, Floats
+from dpgen.tables.expressions import Rows
 from dpgen.tables.schema import Category, Schema
 from dpgen.tables.table import Table
 
@@ -31,7 +32,7 @@ class Term:
     def numeric(self) -> bool:
         return self.category is None and not self.missing
 
-    def of(self, table: Table) -> Floats:
+    def of(self, table: Rows) -> Floats:
         values = table.column(self.column)
         if self.numeric:
             return values

@@ -111,6 +111,8 @@ class _Speller:
         # The cells' own spellings decide what is published, or which rows are one person's.
         self._is_published = schema is not None and "values" in schema.undeclared.get(name, ())
         self._respells = self._is_published or (schema is not None and name == schema.unit)
+        # Text and a number must agree here too, though a file's 389 is not its listed 0389.
+        self._has_other = isinstance(column, Category) and column.other is not None
         self._warned = False
 
     def texts(self, cells: pd.Series | pa.Array) -> pa.Array:
@@ -144,9 +146,11 @@ class _Speller:
             texts = [cell if isinstance(cell, str) else self._spelt_value(cell) for cell in cells]
             if max(map(len, texts), default=0) > MAX_CELL_LENGTH:
                 raise InputError(f"{self._where}: a cell has over {MAX_CELL_LENGTH:,} characters.")
-            return pa.array(
-                list(map(self._respelt, texts)) if self._respells else texts, pa.string()
-            )
+            if self._respells:
+                texts = list(map(self._respelt, texts))
+            elif self._has_other:
+                texts = list(map(self._as_listed, texts))
+            return pa.array(texts, pa.string())
         except UnicodeError:
             raise InputError(f"{self._where} holds text that is not Unicode.") from None
 
@@ -163,6 +167,10 @@ class _Speller:
                 "Read the column as text, with dtype=str."
             )
         return text
+
+    def _as_listed(self, text: str) -> str:
+        canonical = _canonical(text)
+        return text if canonical in self._ambiguous else self._declared.get(canonical, text)
 
     def _respelt(self, text: str) -> str:
         canonical = _canonical(text)

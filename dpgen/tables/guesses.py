@@ -48,8 +48,15 @@ _ID_WORDS = {"id", "identifier", "uuid", "guid", "ssn", "mrn"}
 _PERSONAL_WORDS = {"name", "surname", "email", "phone", "telephone", "address"}
 # For a column of many texts. A person with many rows passes for a category by the counts alone.
 _PERSONAL_NAME = re.compile(r"^name\b|(id|name|patient|person|subject|participant|client)$")
+# Places and things have names too. Any other name is taken for a person's.
+_THING_NAME = re.compile(
+    r"(clinic|hospital|ward|unit|site|facility|centre|center|department|school|city|town|county"
+    r"|district|region|state|country|area|drug|test|procedure|diagnosis|product|brand|company)"
+    r"[ _.-]?name$"
+)
 _LONG_CODE = r"(?i)(\d\D{0,2}){6}|^[0-9a-f-]{8,}$"
 _MONTH = r"^(\d{4}[-/.]\d\d|\d\d[-/.]\d{4})$"
+_MIDNIGHT = r"[ T]0?0:00(:00(\.0+)?)?(Z|\+00:00)?$"
 _UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 # An amount, a percentage, a time of day or a ratio.
 _MEASURE = r"^[-(]?(\p{Sc} ?[\d.,]+|[\d.,]+ ?[\p{Sc}%]|\d\d?(:\d\d)+|\d{1,3}/\d{1,3})\)?$"
@@ -116,7 +123,12 @@ def as_identifier(name: str, cells: Tally) -> Guess | None:
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     if words and {words[0].lower(), words[-1].lower()} & _ID_WORDS:
         return _id("its name")
-    if words and words[-1].lower() in _PERSONAL_WORDS and len(cells) > FEW_VALUES:
+    if (
+        words
+        and words[-1].lower() in _PERSONAL_WORDS
+        and len(cells) > FEW_VALUES
+        and not _THING_NAME.search(fold(name))
+    ):
         return _id("its name")
     if cells.proportion(r"^\S+@\S+\.\pL+$") > 0.5:
         return _id("its addresses")
@@ -136,7 +148,7 @@ def _id(reason: str) -> Guess:
 def as_number(
     name: str, cells: Tally, decimal: str | None, commas: bool, least: int
 ) -> Guess | None:
-    if cells.proportion(r"^0\d+$"):
+    if cells.proportion(r"^0\d+(\.\d+)?$"):
         return None  # a code, whose zeros matter
     widest = Number(type="float", min=-(10**MAX_DIGITS), max=10**MAX_DIGITS)
     marks = decimal or (
@@ -212,7 +224,9 @@ def _serial(numbers: Floats, rows: int) -> bool:
     digits = {len(str(int(end))) for end in (numbers.min(), numbers.max())}
     if rows == len(numbers) and rows * (rows - 1) / (2 * span) > 4 and rows >= FEW_VALUES / 2:
         return True
-    return len(numbers) > FEW_VALUES and len(digits) == 1 and min(digits) >= 8
+    # A price can have eight digits too, but it does not come back as a person's id does.
+    repeats = rows > 1.2 * len(numbers) and (numbers % 100).any()
+    return len(numbers) > FEW_VALUES and len(digits) == 1 and min(digits) >= 9 - repeats
 
 
 def _rounded_outward(low: float, high: float, whole: bool) -> tuple[float, float]:
@@ -252,14 +266,19 @@ def as_date(cells: Tally, least: int) -> Guess | None:
     days = np.concatenate([other[np.isfinite(other)] for other in found.values()])
     first, last = (to_date(end).year for end in (days.min(), days.max()))
     entries = {"type": "date", "min": date(first, 1, 1), "max": date(last, 12, 31)}
+    has_times = cells.proportion(r"\d:\d\d") > cells.proportion(_MIDNIGHT)
     if any((other != values).any() for other in found.values()):
-        notes.append('Day or month first? Add format: "%d/%m/%Y" or "%m/%d/%Y" before training.')
+        time = " %H:%M" if has_times else ""
+        notes.append(f'Day or month first? Add format: "%d/%m/%Y{time}" or "%m/%d/%Y{time}".')
     elif pattern != ISO:
         entries["format"] = pattern
     if cells.take(read).proportion(r"\d{4}") < 1:
         notes.append("Its years have two digits, so check the bounds' century.")
-    if cells.proportion(r"\d:\d\d"):
-        notes.append("Times of day are dropped.")
+    if has_times:
+        seconds = ":%S" if cells.proportion(r"\d:\d\d:(0[1-9]|[1-5]\d)") else ""
+        entries["type"] = "datetime"
+        if "format" in entries or pattern == ISO:
+            entries["format"] = f"{pattern} %H:%M{seconds}"
     return Guess(entries, notes, missing)
 
 
@@ -298,7 +317,7 @@ def as_category(name: str, cells: Tally, least: int, room: int) -> Guess:
         return _id("its values, which hardly repeat")
     elif varied or (many and length > PROSE_LENGTH):
         return Guess(None, ["it looks like free text or names"])
-    elif many and _PERSONAL_NAME.search(fold(name)):
+    elif many and _PERSONAL_NAME.search(fold(name)) and not _THING_NAME.search(fold(name)):
         return _id("its name")
     elif many and cells.proportion(_LONG_CODE) - cells.proportion(_MONTH) > 0.5:
         return _id("its long codes")

@@ -1,4 +1,4 @@
-"""Reading a CSV file, a Parquet file or a DataFrame into a table that obeys its schema."""
+"""Reading a file or a DataFrame into a table that obeys its schema."""
 
 import logging
 import os
@@ -17,13 +17,14 @@ from dpgen.common.types import Floats, Ints
 from dpgen.tables.cells import UNREADABLE, ColumnReader, SpellingReader
 from dpgen.tables.csv_files import Header, find_header, open_csv
 from dpgen.tables.frames import PARQUET_SUFFIXES, frame_source, open_parquet
+from dpgen.tables.packages import PACKAGE_SUFFIXES, WORKBOOK_SUFFIXES, open_workbook, package_source
 from dpgen.tables.schema import Schema, fold
 from dpgen.tables.source import Dialect, Source, check_size, locate_columns
 from dpgen.tables.table import Table, TableSource, conformed, with_others
 
 log = logging.getLogger(__name__)
 
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".rds", ".rdata", ".rda", ".7z", ".bz2", ".xz", ".zst")
 NOBODY = -1  # the person of a row with no id
 
 
@@ -78,17 +79,26 @@ def open_source(
     if path.suffix.lower() in PARQUET_SUFFIXES:
         return open_parquet(path, dialect, schema)
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
-        raise InputError(f"{path} is a workbook. Save its sheet as CSV in UTF-8, and give that.")
+        return open_workbook(path, dialect, header, schema)
+    if path.suffix.lower() in PACKAGE_SUFFIXES:
+        return nullcontext(package_source(path, dialect, schema))
+    packed = "".join(path.suffixes[-2:]).lower()
+    binary = (*PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES, *PACKAGE_SUFFIXES, ".tar")
+    if packed.endswith((*UNREAD_SUFFIXES, *(f"{suffix}.gz" for suffix in binary))):
+        raise InputError(f"{path} is of a kind that is not read. Unpack it, or save it as CSV.")
     return open_csv(path, dialect, header, schema)
 
 
 def _read(
     given: TableSource, schema: Schema, dialect: Dialect, role: str, ids: Sequence[str]
 ) -> tuple[Table, str, dict[str, list[pa.Array]]]:
-    names = [*schema.columns, *ids]
+    needed = [name for name in (*schema.columns, *ids) if name not in schema.formulas]
     parts: list[Floats] = []
     id_texts: dict[str, list[pa.Array]] = {name: [] for name in ids}
-    with open_source(given, dialect, role, partial(find_header, wanted=names), schema) as source:
+    with open_source(given, dialect, role, partial(find_header, wanted=needed), schema) as source:
+        # A file may leave out a column that has a formula.
+        absent = {name for name in schema.formulas if fold(name) not in map(fold, source.names)}
+        names = [name for name in (*schema.columns, *ids) if name not in absent]
         positions = locate_columns(source.names, names, source.origin)
         _note_left_out(source, schema)
         decimal = dialect.decimal_in(source.comma_separated)
@@ -97,6 +107,7 @@ def _read(
             if "values" in schema.undeclared.get(name, ())
             else ColumnReader(column, schema.missing, decimal, source.comma_separated)
             for name, column in schema.columns.items()
+            if name not in absent
         }
         for chunk in source.chunks(positions):
             texts = dict(zip(names, chunk.columns, strict=True))
@@ -113,7 +124,10 @@ def _read(
     if not sum(map(len, parts)):
         raise InputError(f"{source.origin} has no rows.")
     spellings = {n: list(r.spellings) for n, r in readers.items() if isinstance(r, SpellingReader)}
-    table = with_others(Table(schema, np.concatenate(parts), spellings), source.origin)
+    values = np.concatenate(parts)
+    for at in (at for at, name in enumerate(schema.columns) if name in absent):
+        values = np.insert(values, at, np.nan, axis=1)
+    table = with_others(Table(schema, values, spellings), source.origin)
     return table, source.origin, id_texts
 
 
@@ -137,7 +151,9 @@ def persons_of(ids: Mapping[str, list[pa.Array]], schema: Schema, origin: str) -
         return persons
     for name, texts in ids.items():
         persons = _numbered(texts, schema)
-        if (most := np.bincount(persons[persons != NOBODY]).max(initial=0)) > 1:
+        # An id that most rows lack names someone else, such as a contact.
+        known = persons[persons != NOBODY]
+        if 2 * len(known) > len(persons) and (most := np.bincount(known).max()) > 1:
             log.warning(
                 f"{origin}: the id {quote(name)} repeats, in up to {most:,} rows. The guarantee is "
                 "for a row and not a person. To keep one row for each, add "

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Self, TypeAlias
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
+from typing import Annotated, Any, Self, TypeAlias
 
 import numpy as np
 import pydantic
@@ -13,7 +14,7 @@ from dpgen.common.errors import quote, suggest
 from dpgen.common.settings import Settings
 from dpgen.common.types import Bools, Floats, Ints
 from dpgen.tables.cells import UNLISTED, CellError, cell_reader, missing_values
-from dpgen.tables.columns import Category, Column, Number, Text, fold
+from dpgen.tables.columns import Category, Column, Date, Number, Text, fold
 
 MAX_RULES = 1_000
 MENDING_PASSES = 100
@@ -77,11 +78,66 @@ class Condition:
             met |= (low <= greatest) & (least <= high)
         return met
 
+    def met(self, values: Floats) -> Bools:
+        """By each of a table's rows."""
+        return self.can_hold(values[:, self.at], values[:, self.at])
+
+    @classmethod
+    def blank(cls, name: str, columns: Mapping[str, Column]) -> Self:
+        return cls(name, list(columns).index(name), (), True)
+
+    def complement(self) -> Self:
+        spans, start = [], -math.inf
+        for low, high in sorted(self.spans):
+            if low > start:
+                spans.append((start, math.nextafter(low, -math.inf)))
+            start = max(start, math.nextafter(high, math.inf))
+        spans += [(start, math.inf)] if start < math.inf else []
+        return replace(self, spans=tuple(spans), missing=not self.missing)
+
+    def excludes(self, other: Self) -> bool:
+        """Whether no value meets both."""
+        overlap = any(a <= d and c <= b for (a, b), (c, d) in product(self.spans, other.spans))
+        return not (overlap or (self.missing and other.missing))
+
+    def words(self, column: Column) -> str:
+        """Such as `age is up to 14` or `ward is not North`."""
+        other, negated = self.complement(), False
+        if len(other.covered(column)) + other.missing < len(self.covered(column)) + self.missing:
+            self, negated = other, True
+        elif not other.covered(column):
+            return f"{self.name} is not blank"
+        parts = ["blank"] if self.missing and column.nullable else []
+        for first, stop in self.covered(column):
+            if isinstance(column, Category):
+                parts += column.values[first:stop]
+                continue
+            low, high = column.spelt(column.from_ticks(np.array([first, stop - 1])))
+            starts, ends = first == column.first_tick, stop > column.last_tick
+            span = f"up to {high}" if starts else f"from {low}" if ends else f"{low} to {high}"
+            parts.append(low if low == high else span)
+        return f"{self.name} is {'not ' * negated}{' or '.join(parts)}"
+
+    def covered(self, column: Column) -> tuple[tuple[int, int], ...]:
+        """The runs of ticks, or of a category's positions, that meet it: each first and stop."""
+        if isinstance(column, Category):
+            column = Number(type="integer", min=0, max=len(column.values) - 1)
+        runs: list[tuple[int, int]] = []
+        for span in sorted(self.spans):
+            low, high = np.clip(span, column.min - 1, column.max + 1)
+            first = max(int(column.tick_from(low)), column.first_tick)
+            stop = min(int(column.tick_from(high, strictly=True)), column.last_tick + 1)
+            if runs and first <= runs[-1][1]:
+                runs[-1] = runs[-1][0], max(stop, runs[-1][1])
+            elif first < stop:
+                runs.append((first, stop))
+        return tuple(runs)
+
 
 def all_met(conditions: Iterable[Condition], values: Floats) -> Bools:
     met = np.ones(len(values), dtype=bool)
     for condition in conditions:
-        met &= condition.can_hold(values[:, condition.at], values[:, condition.at])
+        met &= condition.met(values)
     return met
 
 
@@ -98,6 +154,7 @@ Values = Annotated[tuple[Text, ...], pydantic.BeforeValidator(as_list), Field(mi
 @dataclass(frozen=True)
 class Never:
     conditions: tuple[Condition, ...]
+    rule: int = 0  # its number in the schema
 
     @property
     def columns(self) -> list[int]:
@@ -113,6 +170,7 @@ class Order:
 
     columns: list[int]
     strict: bool
+    rule: int = 0
 
     def broken(self, values: Floats) -> Bools:
         first, second = values[:, self.columns].T
@@ -120,38 +178,88 @@ class Order:
 
 
 Check: TypeAlias = Never | Order
+Conditions = Annotated[dict[Text, Values], Field(min_length=1)]
 
 
 class Rule(Settings):
     """As the schema's file states it."""
 
-    never: Annotated[dict[Text, Values], Field(min_length=1)] | None = None
+    never: Conditions | None = None
     order: tuple[Text, ...] | None = None
     strict: bool = False
+    blank: Values | None = None
+    when: Conditions | None = None
+    exactly_when: Conditions | None = None
 
     @pydantic.model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if (self.never is None) == (self.order is None) or (self.never and self.strict):
+        given = {key for key, value in self if value is not None and value is not False}
+        kinds = "never", "order", "order strict", "blank when", "blank exactly_when"
+        if given not in (set(kind.split()) for kind in kinds):
             raise ValueError(
-                "a rule is 'never: {COLUMN: VALUE, ...}' or 'order: [COLUMN, COLUMN]'."
+                "a rule is 'never: {COLUMN: VALUE, ...}', 'order: [COLUMN, COLUMN]', or "
+                "'blank: COLUMN' with 'when: {COLUMN: VALUE, ...}' or 'exactly_when'."
             )
         return self
 
+    def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
+        """A stopped run knows its schema by the repr, so unused newer entries stay out of it."""
+        return list(self)[: None if self.blank else 3]
+
+    @property
+    def conditions(self) -> dict[str, tuple[str, ...]]:
+        return self.never or self.when or self.exactly_when or {}
+
     @property
     def names(self) -> list[str]:
-        return [*(self.never or self.order or ())]
+        return [*self.conditions, *(self.order or self.blank or ())]
 
-    def check(self, columns: Mapping[str, Column], missing: Sequence[str]) -> Check:
-        if self.never:
-            entries = self.never.items()
-            return Never(tuple(Condition.parse(*entry, columns, missing) for entry in entries))
+    def checks(self, columns: Mapping[str, Column], missing: Sequence[str]) -> list[Check]:
+        if self.order is not None:
+            return list(self._orders(columns))
+        given = tuple(Condition.parse(*each, columns, missing) for each in self.conditions.items())
+        checks: list[Check] = [Never(given)] if self.never else []
+        for name in (column_named(name, columns) for name in self.blank or ()):
+            if not columns[name].nullable:
+                raise CellError(f"{quote(name)} can be blank only with 'nullable: true'.")
+            if name in (condition.name for condition in given):
+                raise CellError(f"{quote(name)} cannot be its own condition.")
+            blank = Condition.blank(name, columns)
+            checks.append(Never((*given, blank.complement())))
+            if self.exactly_when:
+                checks += [Never((condition.complement(), blank)) for condition in given]
+        return checks
+
+    def _orders(self, columns: Mapping[str, Column]) -> Iterable[Order]:
         names = [column_named(name, columns) for name in self.names]
-        if len(names) != 2 or names[0] == names[1]:
-            raise CellError("an order needs two different columns, the lesser first.")
-        first, second = (columns[name] for name in names)
-        if type(first) is not type(second) or not isinstance(first, Number):
-            raise CellError(f"{' and '.join(map(quote, names))} must both be numbers or dates.")
-        return Order([list(columns).index(name) for name in names], self.strict)
+        if len(set(names)) < max(len(names), 2):
+            raise CellError("an order needs two different columns or more, the least first.")
+        for pair in pairwise(names):
+            first, second = (columns[name] for name in pair)
+            numbers = isinstance(first, Number) and isinstance(second, Number)
+            if not numbers or isinstance(first, Date) != isinstance(second, Date):
+                raise CellError(f"{' and '.join(map(quote, pair))} must both be numbers or dates.")
+            yield Order([list(columns).index(name) for name in pair], self.strict)
+
+
+def with_implied_orders(checks: Sequence[Check]) -> list[Check]:
+    """From a ≤ b ≤ c follows a ≤ c, which must hold where b is blank too."""
+    orders: dict[tuple[int, int], Order] = {}
+
+    def keep(order: Order) -> None:
+        first, second = order.columns
+        known = orders.get((first, second))
+        if first != second and (known is None or order.strict > known.strict):
+            orders[first, second] = order
+
+    for check in checks:
+        if isinstance(check, Order):
+            keep(check)
+    for middle in sorted({second for _, second in orders}):
+        before, after = ([o for o in orders.values() if o.columns[at] == middle] for at in (1, 0))
+        for low, high in product(before, after):
+            keep(Order([low.columns[0], high.columns[1]], low.strict or high.strict, high.rule))
+    return [*(check for check in checks if isinstance(check, Never)), *orders.values()]
 
 
 def any_broken(checks: Sequence[Check], values: Floats) -> Bools:

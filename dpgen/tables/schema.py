@@ -18,16 +18,20 @@ from dpgen.tables.columns import (
     Category,
     Column,
     Date,
+    DateTime,
     Number,
     Text,
     fold,
 )
-from dpgen.tables.rules import MAX_RULES, Check, Rule
+from dpgen.tables.dates import ticks_a_day
+from dpgen.tables.formulas import Derivation, Formula, derivations, with_formulas
+from dpgen.tables.rules import MAX_RULES, Check, Rule, with_implied_orders
 
 __all__ = ["Category", "Column", "Number", "Schema", "SchemaSource", "fold", "load_schema"]
 
 MAX_COLUMNS = 200
 MAX_CATEGORIES = 10_000  # in all columns together
+MAX_DESCRIPTION = 2_000
 OTHER = "(other)"
 WIDEST_DATES = {"min": "1600-01-01", "max": "2199-12-31"}
 
@@ -43,8 +47,16 @@ _COLUMN_TYPES: dict[str, type[Column | _Id]] = {
     "category": Category,
     "boolean": Boolean,
     "date": Date,
+    "datetime": DateTime,
     "id": _Id,
 }
+
+
+class Label(Settings):
+    """A column's entries for the codebook."""
+
+    description: Annotated[Text, Field(max_length=MAX_DESCRIPTION)] | None = None
+    units: Annotated[Text, Field(max_length=100)] | None = None
 
 
 class _SchemaFile(Settings):
@@ -60,7 +72,7 @@ class _SchemaFile(Settings):
 
 @dataclass(frozen=True)
 class Schema:
-    columns: Mapping[str, Column]  # those that are modelled
+    columns: Mapping[str, Column]  # all but the ids
     target: str | None = None
     positive: str | None = None
     missing: tuple[str, ...] = ("",)
@@ -75,6 +87,8 @@ class Schema:
     # Set by `dpgen schema`, which looks at the private rows. A stopped run knows its schema by the
     # repr, so a field that is newer than the first release stays out of that.
     drafted: bool | None = field(default=None, repr=False)
+    formulas: Mapping[str, Formula] = field(default_factory=dict, repr=False)
+    labels: Mapping[str, Label] = field(default_factory=dict, repr=False)
 
     @property
     def written(self) -> list[str]:
@@ -104,10 +118,22 @@ class Schema:
             )
 
     def checks(self) -> list[Check]:
-        return [rule.check(self.columns, self.missing) for rule in self.rules]
+        return with_implied_orders(
+            [
+                replace(check, rule=number)
+                for number, rule in enumerate(self.rules, start=1)
+                for check in rule.checks(self.columns, self.missing)
+            ]
+        )
+
+    def derivations(self) -> list[Derivation]:
+        """The formulas, each after those that it needs."""
+        return derivations(self.formulas, self.columns, self.missing)
 
     def only(self, names: Collection[str]) -> Self:
+        """A column that loses an input of its formula is read like any other."""
         kept = set(map(fold, names))
+        whole = [each.name for each in self.derivations() if {each.name, *each.inputs} <= {*names}]
         return replace(
             self,
             columns={name: column for name, column in self.columns.items() if name in names},
@@ -116,6 +142,7 @@ class Schema:
             unit=None,
             rules=tuple(rule for rule in self.rules if kept.issuperset(map(fold, rule.names))),
             undeclared={name: keys for name, keys in self.undeclared.items() if name in names},
+            formulas={name: self.formulas[name] for name in whole},
         )
 
     def entries(self) -> dict[str, Any]:
@@ -130,10 +157,26 @@ class Schema:
         return {key: value for key, value in entries.items() if value is not None}
 
     def _column_entries(self, name: str) -> dict[str, Any]:
-        if name in self.ids:
-            return {"type": "id"}
+        entries = {"type": "id"}
         lacking = set(self.undeclared.get(name, ()))
-        return self.columns[name].model_dump(mode="json", exclude_defaults=True, exclude=lacking)
+        for part in (self.columns.get(name), self.formulas.get(name), self.labels.get(name)):
+            if part is not None:
+                entries |= part.model_dump(mode="json", exclude_defaults=True, exclude=lacking)
+        return entries
+
+    def codebook(self) -> list[dict[str, str]]:
+        """A line of text for each written column."""
+        lines = []
+        for name in self.written:
+            entries = self._column_entries(name)
+            bounds = f"{entries['min']} to {entries['max']}" if "min" in entries else ""
+            column = self.columns.get(name)
+            line = {"column": name, "type": entries["type"]}
+            line |= {key: entries.get(key, "") for key in ("description", "units")}
+            line["values"] = "; ".join(column.values) if isinstance(column, Category) else bounds
+            line["may_be_blank"] = "yes" if entries.get("nullable") else "no"
+            lines.append(line | {"formula": entries.get("formula", "")})
+        return lines
 
     def outcome(self) -> tuple[str, str]:
         """The target column and its positive value, for analyses that cannot do without."""
@@ -155,11 +198,18 @@ def load_schema(source: SchemaSource) -> Schema:
     rules = tuple(Rule.parse(rule, f"{origin}: rule {at}") for at, rule in enumerate(file.rules, 1))
     columns: dict[str, Column] = {}
     ids: dict[str, int] = {}
+    formulas: dict[str, Formula] = {}
+    labels: dict[str, Label] = {}
     undeclared, categories = {}, 0
     for at, (name, given) in enumerate(file.columns.items()):
         where = f"{origin}: column {quote(name)}"
         if not fold(name) or fold(name) in map(fold, [*columns, *ids]):
             raise InputError(f"{where}: a name cannot be blank, or another's in different case.")
+        given = dict(given)
+        if label := _popped(given, Label):
+            labels[name] = Label.parse(label, where)
+        if formula := _popped(given, Formula):
+            formulas[name] = Formula.parse(formula, where)
         if stand_ins := _stand_ins(given, _named_values(name, file, rules)):
             undeclared[name] = tuple(stand_ins)
         column = _parse_column(given | stand_ins, where)
@@ -178,9 +228,13 @@ def load_schema(source: SchemaSource) -> Schema:
     if file.unit is not None and file.unit not in ids:
         hint = suggest(file.unit, ids)
         raise InputError(f"{origin}: unit {quote(file.unit)} is not a column of 'type: id'.{hint}")
+    try:
+        columns = with_formulas(columns, formulas, undeclared, file.missing)
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
     for at, rule in enumerate(rules, start=1):
         try:
-            rule.check(columns, file.missing)
+            rule.checks(columns, file.missing)
         except CellError as error:
             raise InputError(f"{origin}: rule {at}: {error}") from None
     return Schema(
@@ -195,14 +249,20 @@ def load_schema(source: SchemaSource) -> Schema:
         confirmed=bool(file.confirmed) if file.drafted else file.confirmed,
         undeclared=undeclared,
         drafted=file.drafted,
+        formulas=formulas,
+        labels=labels,
     )
+
+
+def _popped(entries: dict[str, Any], part: type[Settings]) -> dict[str, Any]:
+    return {key: entries.pop(key) for key in part.model_fields if key in entries}
 
 
 def _named_values(name: str, file: _SchemaFile, rules: Sequence[Rule]) -> list[str]:
     """A column's values that stand elsewhere in the schema, and so are public."""
     values = [file.positive] if file.positive and name == file.target else []
     for rule in rules:
-        for other, texts in (rule.never or {}).items():
+        for other, texts in rule.conditions.items():
             if fold(other) == fold(name):
                 values += [text for text in texts if fold(text) not in map(fold, file.missing)]
     return values
@@ -215,7 +275,7 @@ def _stand_ins(given: Mapping[str, Any], named: Sequence[str]) -> dict[str, Any]
             fold(str(value)): value for value in [*named[::-1], given.get("other") or OTHER]
         }
         return {"values": [value for folded, value in spellings.items() if folded]} | other
-    widest: Mapping[str, Any] = WIDEST_DATES if given.get("type") == "date" else {}
+    widest: Mapping[str, Any] = WIDEST_DATES if given.get("type") in ("date", "datetime") else {}
     if given.get("type") in ("integer", "float"):
         places = {str(number): number for number in range(MAX_DECIMALS + 1)}
         most = 10 ** (MAX_DIGITS - places.get(str(given.get("decimals")), 0))
@@ -230,6 +290,8 @@ def _parse_column(entries: dict[str, Any], where: str) -> Column | _Id:
     if kind not in _COLUMN_TYPES:
         hint = suggest(kind, _COLUMN_TYPES) or f" The types are {', '.join(_COLUMN_TYPES)}."
         raise InputError(f"{where}: unknown type {quote(kind)}.{hint}")
+    if kind == "date" and ticks_a_day(str(entries.get("format"))) > 1:
+        kind = "datetime"
     return _COLUMN_TYPES[kind].parse(entries, where)
 
 

@@ -1,7 +1,7 @@
 """A table of any format as names and chunks of text, the flags for reading it, and limits."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 import pyarrow as pa
@@ -14,6 +14,7 @@ from dpgen.tables.columns import fold
 MAX_READ_ROWS = 10_000_000
 MAX_READ_CELLS = 250_000_000
 MAX_FILE_COLUMNS = 10_000
+MAX_FILE_BYTES = 2_000_000_000
 MAX_CELL_LENGTH = 131_072  # the csv module's own
 CHUNK_CELLS = 500_000
 
@@ -31,6 +32,7 @@ class Source:
     chunks: Callable[[Sequence[int]], Iterator[Chunk]]  # of the columns at these positions
     row_word: str = "row"
     comma_separated: bool = True
+    descriptions: Mapping[str, str] = field(default_factory=dict)  # where the format has them
 
 
 def check_size(origin: str, rows: int, columns: int, row_word: str = "row") -> None:

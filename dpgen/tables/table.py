@@ -19,6 +19,7 @@ from dpgen.common.files import atomic, write_bytes
 from dpgen.common.types import Bools, Floats, Ints, PathLike
 from dpgen.tables.cells import UNLISTED, cell_reader
 from dpgen.tables.columns import Category, Column, Date, Number
+from dpgen.tables.dates import DAY_SECONDS
 from dpgen.tables.schema import Schema
 
 log = logging.getLogger(__name__)
@@ -92,7 +93,7 @@ def _typed(values: Floats, column: Column) -> pd.Series:
         codes = np.nan_to_num(values, nan=-1).astype(int)
         return pd.Series(pd.Categorical.from_codes(codes, pd.Index(column.values)))
     if isinstance(column, Date):
-        return pd.Series(values.astype("datetime64[D]").astype("datetime64[s]"))
+        return pd.Series(np.rint(values * DAY_SECONDS).astype("datetime64[s]"))
     if column.type == "integer" and not (np.abs(values) >= 2**63).any():
         return pd.Series(values).astype("Int64" if column.nullable else "int64")
     return pd.Series(values)
@@ -137,20 +138,43 @@ def with_others(table: Table, origin: str) -> Table:
 
 
 def conformed(table: Table, origin: str) -> Table:
-    """Clamp the numbers, in place. A row that breaks a rule is kept."""
-    for cells, (name, column) in zip(table.values.T, table.schema.columns.items(), strict=True):
-        if isinstance(column, Number):
-            outside = np.count_nonzero((cells < column.min) | (cells > column.max))
-            if outside:
-                log.warning(
-                    f"{origin}: {outside:,} value(s) of {quote(name)} lay outside "
-                    f"{column.shown(column.min)} to {column.shown(column.max)} and were clamped."
-                )
-                np.clip(cells, column.min, column.max, out=cells)
-    for at, check in enumerate([] if table.spellings else table.schema.checks(), start=1):
-        if broken := check.broken(table.values).sum():
-            log.warning(f"{origin}: {broken:,} row(s) break the schema's rule {at}.")
+    """Clamp the numbers and work out the formulas, in place. A row that breaks a rule is kept."""
+    schema = table.schema
+    for name in schema.columns:
+        if name not in schema.formulas:
+            _clamp(table, name, origin)
+    for derivation in schema.derivations():
+        name, cells, computed = derivation.name, table.column(derivation.name), derivation(table)
+        column = schema.columns[name]
+        slack = 1.5 / column.scale if isinstance(column, Number) else 0
+        differ = ~np.isclose(cells, computed, rtol=0, atol=slack, equal_nan=True)
+        if differ.any() and not np.isnan(cells).all():
+            log.warning(
+                f"{origin}: {differ.sum():,} value(s) of {quote(name)} differ from its formula, "
+                "which is used in their place."
+            )
+        cells[:] = computed
+        _clamp(table, name, origin)
+    broken: dict[int, Bools] = {}
+    for check in [] if table.spellings else schema.checks():
+        broken[check.rule] = check.broken(table.values) | broken.get(check.rule, False)
+    for rule, rows in sorted(broken.items()):
+        if rows.any():
+            log.warning(f"{origin}: {rows.sum():,} row(s) break the schema's rule {rule}.")
     return table
+
+
+def _clamp(table: Table, name: str, origin: str) -> None:
+    cells, column = table.column(name), table.schema.columns[name]
+    if (
+        isinstance(column, Number)
+        and (outside := (cells < column.min) | (cells > column.max)).any()
+    ):
+        log.warning(
+            f"{origin}: {outside.sum():,} value(s) of {quote(name)} lay outside "
+            f"{column.shown(column.min)} to {column.shown(column.max)} and were clamped."
+        )
+        np.clip(cells, column.min, column.max, out=cells)
 
 
 def under(schema: Schema, table: Table, origin: str) -> Table:

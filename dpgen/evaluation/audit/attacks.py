@@ -218,7 +218,7 @@ def _statistics(run: StoredRun, tables: Sequence[Table]) -> list[float]:
     from_rows = [rows[:, -1].max(), like_canary.mean(), like_canary.all(axis=1).mean()]
     if run.mixture is None:
         return from_rows
-    coded = [CodedRows(run.mixture.coding.encode(table)) for table in tables]
+    coded = [CodedRows(run.mixture.encoded(table)) for table in tables]
     codes, weights = run.mixture.codes, run.mixture.weights
     mass = weights @ (codes == coded[1].codes[-1]).mean(axis=1) / weights.sum()
     return [_log_likelihood_ratio(run, coded), mass, run.noisy_rows, *from_rows]

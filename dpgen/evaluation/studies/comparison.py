@@ -54,7 +54,7 @@ class ComparisonGrid:
             return Findings([self._model_scores(private, test)])
         run, made = self.releases.make(cell, private, scratch)
         assert run.mixture and self.releases.workload
-        scores = _table_scores(made, private, self.releases.workload, run.mixture.coding)
+        scores = _table_scores(made, private, self.releases.workload, run.mixture.plain_coding)
         drawn = self.config.scatter and cell.repeat == self.config.repeats - 1
         points = self._points(made).tolist() if drawn else []
         return Findings([scores | self._model_scores(made, test)], points)

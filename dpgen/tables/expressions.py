@@ -1,0 +1,230 @@
+"""Arithmetic on columns, such as `weight / (height / 100) ** 2`. It is never run as Python."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+
+from dpgen.common.errors import OptionError, quote, suggest
+from dpgen.common.types import Floats
+from dpgen.tables.columns import Category, Column, fold
+
+MOST_TOKENS, MOST_DEPTH, MOST_LEVELS = 2_000, 20, 200
+
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_TOKEN = re.compile(rf"""`[^`]*`|"[^"]*"|'[^']*'|{_NUMBER}(?![\w.])|[\w.]+|\*\*|[<>=!]=|\S""")
+_ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
+_COMPARISONS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
+_EQUALITIES = {"==": np.equal, "=": np.equal, "!=": np.not_equal}
+_TRANSFORMS = {
+    "log": np.log,
+    "log2": np.log2,
+    "log10": np.log10,
+    "log1p": np.log1p,
+    "exp": np.exp,
+    "sqrt": np.sqrt,
+    "abs": np.abs,
+    "floor": np.floor,
+}
+_FUNCTIONS = (*_TRANSFORMS, "I", "cut", "factor", "C", "missing")
+
+
+class Rows(Protocol):
+    def __len__(self) -> int: ...
+
+    def column(self, name: str) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A column, or a function of columns. With `levels`, a value is a position among them."""
+
+    name: str
+    columns: frozenset[str]
+    values: Callable[[Rows], Floats] = field(compare=False, repr=False)  # NaN where missing
+    levels: tuple[str, ...] = ()
+    binary: bool = False  # a number that is 0 or 1
+
+
+def column_variable(name: str, columns: Mapping[str, Column]) -> Variable:
+    column = columns[name]
+    levels = column.values if isinstance(column, Category) else ()
+    return Variable(name, frozenset([name]), lambda table: table.column(name), levels)
+
+
+class ExpressionParser:
+    """Recursive descent. A fault is an OptionError that names the term."""
+
+    def __init__(self, text: str, columns: Mapping[str, Column]) -> None:
+        self._text, self._columns = text, columns
+        self._tokens, self._at, self._depth = list(_TOKEN.finditer(text)), 0, 0
+        self._term_start = 0
+        if len(self._tokens) > MOST_TOKENS:
+            raise OptionError("formula", f"has over {MOST_TOKENS:,} words and signs.")
+
+    def expression(self) -> Variable:
+        """The whole text."""
+        variable = self._comparison()
+        if self._peek():
+            raise self._error(f"{quote(self._take())} was not expected.")
+        return variable
+
+    def _comparison(self, operand: Callable[[], Variable] | None = None) -> Variable:
+        left = (operand or self._sum)()
+        if not (sign := self._accept(*_COMPARISONS, *_EQUALITIES)):
+            return left
+        if left.levels and sign in _EQUALITIES:
+            word = self._take().strip("`\"'")
+            if fold(word) not in (folded := [*map(fold, left.levels)]):
+                hint = suggest(word, left.levels)
+                raise self._error(f"{quote(word)} is not a value of {quote(left.name)}.{hint}")
+            at = left.levels.index(word) if word in left.levels else folded.index(fold(word))
+            right = _constant(left.levels[at], at)
+        else:
+            left, right = self._numeric(left), self._numeric((operand or self._sum)())
+        compare = (_COMPARISONS | _EQUALITIES)[sign]
+
+        def holds(a: Floats, b: Floats) -> Floats:
+            return np.where(np.isnan(a + b), np.nan, compare(a, b))
+
+        name = f"{left.name}{sign.replace('==', '=')}{right.name}"
+        return replace(_applied(name, holds, left, right), binary=True)
+
+    def _sum(self) -> Variable:
+        return self._chain(("+", "-"), lambda: self._chain(("*", "/"), self._power))
+
+    def _chain(self, signs: Sequence[str], operand: Callable[[], Variable]) -> Variable:
+        left, depth = operand(), self._depth
+        while sign := self._accept(*signs):
+            self._descend(1)
+            left, right = self._numeric(left), self._numeric(operand())
+            left = _applied(f"{left.name}{sign}{right.name}", _ARITHMETIC[sign], left, right)
+        self._depth = depth
+        return left
+
+    def _power(self) -> Variable:
+        self._descend(1)
+        if self._accept("-"):
+            inner = self._numeric(self._power())
+            result = _applied(f"-{inner.name}", np.negative, inner)
+        else:
+            result = self._atom()
+            if self._accept("^", "**"):
+                base, power = self._numeric(result), self._numeric(self._power())
+                result = _applied(f"{base.name}^{power.name}", np.power, base, power)
+        self._descend(-1)
+        return result
+
+    def _atom(self) -> Variable:
+        word = self._take()
+        if word == "(":
+            inner = self._comparison()
+            self._expect(")")
+            return replace(inner, name=f"({inner.name})")
+        if re.fullmatch(_NUMBER, word):
+            return _constant(word, float(word))
+        if not re.match(r"""\w|[.`"'].""", word):
+            raise self._error(f"a column should come where {quote(word)} stands.")
+        if self._accept("("):
+            result = self._call(word)
+            self._expect(")")
+            return result
+        name = word[1:-1] if word[0] in "`\"'" else word
+        for known in self._columns:
+            if fold(known) == fold(name):
+                return column_variable(known, self._columns)
+        hint = suggest(name, self._columns)
+        if any(fold(name) in re.split(r"\W", fold(known)) for known in self._columns):
+            hint += " Put a name with spaces or signs between `backticks`."
+        raise self._error(f"{quote(name)} is not a column.{hint}")
+
+    def _call(self, function: str) -> Variable:
+        if function not in _FUNCTIONS:
+            raise self._error(f"{quote(function)} is not one of {', '.join(_FUNCTIONS)}.")
+        inner = self._comparison()
+        name = f"{function}({inner.name})"
+        if function == "I":
+            return replace(inner, name=name)
+        if function == "missing":
+            return replace(
+                _applied(name, lambda values: 1.0 * np.isnan(values), inner), binary=True
+            )
+        if function == "cut":
+            return self._cut(self._numeric(inner))
+        if function in _TRANSFORMS:
+            return _applied(name, _TRANSFORMS[function], self._numeric(inner))
+        return inner if inner.levels else self._factor(inner)
+
+    def _cut(self, inner: Variable) -> Variable:
+        """Each interval holds its lower end."""
+        words = []
+        while self._accept(","):
+            words.append(self._accept("-") + self._take())
+        numbers = all(re.fullmatch(f"-?{_NUMBER}", word) for word in words)
+        if not (words and numbers and all(float(a) < float(b) for a, b in pairwise(words))):
+            raise self._error("cut takes rising numbers, as cut(age, 40, 60).")
+        points = np.array(words, dtype=float)
+        levels = f"<{words[0]}", *(f"[{a},{b})" for a, b in pairwise(words)), f">={words[-1]}"
+
+        def interval(table: Rows) -> Floats:
+            values = inner.values(table)
+            return np.where(np.isnan(values), np.nan, points.searchsorted(values, "right"))
+
+        return Variable(f"cut({inner.name})", inner.columns, interval, levels)
+
+    def _factor(self, inner: Variable) -> Variable:
+        column = self._columns.get(inner.name)
+        if not column or column.type != "integer" or column.max - column.min >= MOST_LEVELS:
+            raise self._error(f"factor takes an integer column of up to {MOST_LEVELS} values.")
+        first = column.first_tick
+        levels = tuple(map(str, range(first, column.last_tick + 1)))
+        return Variable(inner.name, inner.columns, lambda t: inner.values(t) - first, levels)
+
+    def _numeric(self, variable: Variable) -> Variable:
+        if variable.levels:
+            raise self._error(f"{quote(variable.name)} is a category, and not a number.")
+        return variable
+
+    def _descend(self, levels: int) -> None:
+        self._depth += levels
+        if self._depth > MOST_DEPTH:
+            raise self._error("it is nested too deeply.")
+
+    def _peek(self, ahead: int = 0) -> str:
+        return self._tokens[self._at + ahead][0] if self._at + ahead < len(self._tokens) else ""
+
+    def _take(self) -> str:
+        if not (word := self._peek()):
+            raise self._error("it ends too soon.")
+        self._at += 1
+        return word
+
+    def _accept(self, *words: str) -> str:
+        return self._take() if self._peek() in words else ""
+
+    def _expect(self, word: str) -> None:
+        if not self._accept(word):
+            raise self._error(f"{quote(word)} is missing.")
+
+    def _error(self, problem: str) -> OptionError:
+        read = self._tokens[min(self._term_start, self._at - 1) : self._at]
+        term = self._text[read[0].start() : read[-1].end()] if read else self._text
+        return OptionError("formula", f"at {quote(term)}: {problem}")
+
+
+def _constant(name: str, value: float) -> Variable:
+    return Variable(name, frozenset(), lambda table: np.full(len(table), float(value)))
+
+
+def _applied(name: str, function: Callable[..., Floats], *inputs: Variable) -> Variable:
+    """A result that is not finite, such as log(0), counts as missing."""
+
+    def values(table: Rows) -> Floats:
+        with np.errstate(all="ignore"):
+            result = function(*(each.values(table) for each in inputs))
+        return np.where(np.isfinite(result), result, np.nan)
+
+    return Variable(name, frozenset().union(*(each.columns for each in inputs)), values)
