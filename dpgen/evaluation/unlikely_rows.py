@@ -62,12 +62,13 @@ def _lines(
         # Another real row is new to its group about as often as a row was the only one (Good 1953).
         chance = ((seen == 1).groupby("group").sum() + 1) / sizes
         for group, order, counts in flagged(pd.Series(~made.isin(seen.index)), chance):
-            usual = _words(real, name, seen[group].index.tolist())
+            usual = _words(real, name, seen.xs(group).index.tolist())
             yield order, (f"{by}: {_words(real, by, [group])}", name, usual, *counts)
     if not isinstance(column, Category):
         numbers, cells = pd.Series(real.column(name)).groupby(groups), synthetic.column(name)
         low, high = numbers.quantile(TAIL, "lower"), numbers.quantile(1 - TAIL, "higher")
         outside = (cells < made_groups.map(low)) | (cells > made_groups.map(high))
-        for group, order, counts in flagged(outside, 2 * TAIL + 2 / (numbers.count() + 1)):
+        chance = 2 * TAIL + 2 / (numbers.count() + 1)
+        for group, order, counts in flagged(pd.Series(outside), chance):
             usual = " to ".join(dict.fromkeys(as_text(np.r_[low[group], high[group]], column)))
             yield order, (f"{by}: {_words(real, by, [group])}", name, usual, *counts)

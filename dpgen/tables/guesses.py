@@ -225,7 +225,7 @@ def _serial(numbers: Floats, rows: int) -> bool:
     if rows == len(numbers) and rows * (rows - 1) / (2 * span) > 4 and rows >= FEW_VALUES / 2:
         return True
     # A price can have eight digits too, but it does not come back as a person's id does.
-    repeats = rows > 1.2 * len(numbers) and (numbers % 100).any()
+    repeats = rows > 1.2 * len(numbers) and bool((numbers % 100).any())
     return len(numbers) > FEW_VALUES and len(digits) == 1 and min(digits) >= 9 - repeats
 
 

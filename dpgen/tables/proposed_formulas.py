@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import permutations
 from typing import Any, TypeAlias
 
@@ -16,13 +16,14 @@ from dpgen.tables.grids import roundest
 from dpgen.tables.table import Table, as_text
 
 Entries: TypeAlias = dict[str, Any]
+Forms: TypeAlias = dict[str, Callable[[Floats, Floats], Floats]]
 
 LEAST_ROWS = 20  # that chance would set against a proposal
 MOST_NUMBERS, TRIAL_ROWS, MOST_BANDS, MOST_CODES = 40, 200, 20, 1_000
 AGREEING = 0.99  # of the rows, as a real file has a few slips
 # In the order of preference. Each has the operation too, with which all pairs are tried at once.
-EXACT_FORMS = {"{} + {}": np.add, "{} - {}": np.subtract}
-ROUNDED_FORMS = {
+EXACT_FORMS: Forms = {"{} + {}": np.add, "{} - {}": np.subtract}
+ROUNDED_FORMS: Forms = {
     "{} * {}": np.multiply,
     "{} / {}": np.divide,
     "100 * {} / {}": lambda a, b: 100 * a / b,
@@ -30,7 +31,7 @@ ROUNDED_FORMS = {
     "{} / {} ** 2": lambda a, b: a / b**2,
     "703 * {} / {} ** 2": lambda a, b: 703 * a / b**2,
 }
-DATE_FORMS = {
+DATE_FORMS: Forms = {
     "{} - {}": np.subtract,
     "{} - {} + 1": lambda a, b: a - b + 1,
     "({} - {}) * 24": lambda a, b: (a - b) * 24,
