@@ -15,6 +15,8 @@ ODD_ROWS = {
     "one row a person": "\n".join([f"{ODD_ROW},odd"] * 5),
     # Its dates are far off, and only they show that the day comes first.
     "a person's visits": "900,YES,,Lone,no,odd,13/04/1901\n-5,no,4,Alone,yes,ODD,31/12/2150",
+    # It breaks a skip pattern, a grid, a nesting, an order and a formula.
+    "structure": "900,no,4.5,NA,no,7,x,02/01/2020 03:07,01/01/2020 00:00,1",
 }
 
 
@@ -27,6 +29,15 @@ UNDECLARED = _with(SCHEMA, age={"type": "integer"}, smokes=CATEGORY, ward=CATEGO
 PERSONS = _with(SCHEMA, patient=ID) | {"unit": "patient"}
 VISITS = _with(UNDECLARED, patient=ID, seen={"type": "date", "format": "%d/%m/%Y"})
 VISITS |= {"unit": "patient", "rules": [{"order": ["packs", "age"]}]}
+MOMENT = {"type": "datetime", "min": "2020-01-01", "max": "2020-12-31", "format": "%d/%m/%Y %H:%M"}
+STRUCTURED = _with(
+    SCHEMA,
+    pay={"type": "integer", "min": 0, "max": 9000},
+    site={"type": "category", "values": ["x", "y"]},
+    came=MOMENT,
+    went=MOMENT,
+    months={"type": "integer", "min": 0, "max": 1320, "formula": "12 * age"},
+) | {"rules": [{"order": ["came", "went"]}]}
 NOTES = {"columns": {"age": SCHEMA["columns"]["age"]}}
 WARDS = {"columns": {"ward": CATEGORY, "flag": CATEGORY}}
 
@@ -60,6 +71,15 @@ def neighbours(method, rows=ROWS):
         table = table.assign(patient=np.arange(rows) * 3 // 4)
     if method == "a person's visits":
         table = table.assign(seen=[f"0{1 + at % 9}/02/2021" for at in range(rows)])
+    if method == "structure":
+        came = pd.Timestamp("2020-03-01") + pd.to_timedelta(np.arange(rows) * 31, "h")
+        table = table.assign(
+            pay=100 * np.arange(rows),
+            site=np.where(table["ward"] == "North", "x", "y"),
+            came=came.strftime(MOMENT["format"]),
+            went=(came + pd.Timedelta("2h")).strftime(MOMENT["format"]),
+            months=12 * table["age"],
+        )
     header, rest = table.to_csv(index=False, lineterminator="\n").split("\n", 1)
     return [f"{header}\n{rest}", f"{header}\n{odd}\n{rest}"]
 

@@ -14,7 +14,14 @@ from dpgen.synthesizers.registry import METHODS
 from dpgen.tables.features import Features, terms_of
 from dpgen.tables.schema import load_schema
 from tests.privacy.replay import CURATOR_METHODS, LISTENERS, check
-from tests.privacy.replayed_runs import PERSONS, UNDECLARED, VISITS, neighbours, training
+from tests.privacy.replayed_runs import (
+    PERSONS,
+    STRUCTURED,
+    UNDECLARED,
+    VISITS,
+    neighbours,
+    training,
+)
 from tests.privacy.steps import linear_generator, normalised
 from tests.privacy.test_holdout import DESCRIPTION
 from tests.support import SCHEMA, patients
@@ -79,6 +86,16 @@ def test_one_odd_row_shows_only_through_the_mechanisms(case, tmp_path):
     assert max(replay.moves) == pytest.approx(1, abs=1e-3)
     assert published["run/synthetic.csv"] and published["run/report.html"] and published["W&B"]
     assert replay.called >= {method for method, by in CALLED_BY.items() if by == case}
+
+
+def test_an_odd_row_shows_in_no_pattern_gap_or_formula(tmp_path):
+    """At this ε the other rows' patterns are found, and whether they are is frozen."""
+    run = training("boosted-gan", schema=STRUCTURED, epsilon=300)
+    replay, published = check(run, neighbours("structure"), tmp_path)
+
+    assert max(replay.moves) == pytest.approx(1, abs=1e-3)
+    for finding in ("packs is blank exactly when", "pay keeps to", "Each value of ward has one"):
+        assert finding.encode() in published["run/report.html"]
 
 
 @pytest.mark.parametrize("method", ["boosted-gan", "pategan", "pmw-pub", "privbayes"])
