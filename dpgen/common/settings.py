@@ -142,6 +142,5 @@ def _check_extent(content: bytes, path: Path) -> None:
 
 
 def to_yaml(entries: object) -> bytes:
-    return yaml.safe_dump(
-        entries, sort_keys=False, allow_unicode=True, default_flow_style=None, encoding="utf-8"
-    )
+    style: dict[str, Any] = {"sort_keys": False, "default_flow_style": None, "width": 120}
+    return yaml.safe_dump(entries, allow_unicode=True, **style).encode()

@@ -98,7 +98,7 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
                 m for m in archive.infolist() if m.file_size and "__MACOSX" not in m.filename
             ]
             kinds = [Path(member.filename).suffix.lower() for member in members]
-            if kinds not in ([".csv"], [".tsv"], [".txt"]) or members[0].flag_bits & 1:
+            if kinds not in ([".csv"], [".tsv"], [".txt"], [""]) or members[0].flag_bits & 1:
                 raise InputError(f"{path} should hold one CSV file, with no password. Unpack it.")
             packed: Any = archive.open(members[0])
         else:

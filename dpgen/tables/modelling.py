@@ -93,7 +93,7 @@ class Modelling:
                 columns[name] = column
         target, positive = written.target, written.positive
         if target and target in written.formulas:  # what predicts its first input predicts it too
-            target, positive = next(n for n in columns if n in self.sources([target])), None
+            target, positive = next(n for n in columns if n in self._behind([target])), None
         undeclared = {name: keys for name, keys in written.undeclared.items() if name in columns}
         changed: dict[str, Any] = {"columns": columns, "target": target, "positive": positive}
         return replace(written, **changed, undeclared=undeclared, ids={}, rules=(), formulas={})
@@ -110,6 +110,9 @@ class Modelling:
 
     def sources(self, names: Collection[str]) -> set[str]:
         """The modelled columns that some written ones follow from."""
+        return self._behind(names) & self.schema.columns.keys()
+
+    def _behind(self, names: Collection[str]) -> set[str]:
         needed = set(names)
         for derivation in reversed(self.written.derivations()):
             if derivation.name in needed:
@@ -117,8 +120,7 @@ class Modelling:
         for gap in reversed(self.gaps):
             if gap.name in needed:
                 needed |= {*gap.references, gap.alone or gap.name}
-        needed |= {time for name, time in self.times.items() if name in needed}
-        return needed & self.schema.columns.keys()
+        return needed | {time for name, time in self.times.items() if name in needed}
 
     def modelled(self, table: Table) -> Table:
         """A row that breaks an order gets a gap of 0."""

@@ -34,7 +34,9 @@ def _orders(table: Table, names: list[str]) -> Iterator[dict[str, Any]]:
         if alike and pair[::-1] not in orders and not (first > second).any():
             both = ~np.isnan(first + second)
             by_chance = first[both] - rng.permutation(second[both])
-            if np.sum(by_chance > 0) >= max(LEAST_ROWS, LEAST_OVERLAP * both.sum()):
+            is_common = np.sum(by_chance > 0) >= max(LEAST_ROWS, LEAST_OVERLAP * both.sum())
+            # A small code lies under many an amount, but not on its scale.
+            if is_common and first[both].max() >= np.median(second[both]):
                 orders[pair] = not (first == second).any() and np.sum(by_chance == 0) >= LEAST_ROWS
     for (low, high), strict in orders.items():
         if not any((low, name) in orders and (name, high) in orders for name in numbers):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file
 
 import dpgen
 from dpgen.tables.modelling import Modelling
@@ -88,7 +89,8 @@ def test_a_computed_column_costs_nothing(train):
         for more in ({}, computed)
     )
     assert wider.privacy["spends"] == plain.privacy["spends"]
-    assert wider.sample(50, seed=1).drop(columns="months").equals(plain.sample(50, seed=1))
+    first, second = (load_file(run.path / "mixture.safetensors") for run in (plain, wider))
+    np.testing.assert_equal(first, second)
 
 
 def test_a_computed_column_can_be_the_target_a_predictor_and_a_condition(train):

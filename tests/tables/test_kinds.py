@@ -153,7 +153,7 @@ def test_parquet_of_any_types_reads_like_the_csv(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("t.parquet", "not a sound Parquet file"), ("t.xlsx", "Save its sheet as CSV")],
+    [("t.parquet", "not a sound Parquet file"), ("t.xlsx", "not a sound .xlsx file")],
 )
 def test_a_file_that_is_not_what_is_read_says_so(tmp_path, name, message):
     (tmp_path / name).write_text("a,b\n1,2\n")
