@@ -45,6 +45,8 @@ SCORES = {
     "auc_gbm": "Boosted-tree AUC",
     "detection": "Detection AUC",
     "quality": "Mode quality",
+    "k_marginal": "NIST's score",
+    "impossible": "Impossible rows",
 }
 MOST_DETECTED_ROWS = 10_000
 
@@ -106,13 +108,17 @@ def main() -> None:
     if any("=" in case for case in options.cases) and not options.peer_runner:
         parser.error("a peer needs --peer-runner")
 
-    print_row("Table", "ε", "Method", *SCORES.values(), "CPU seconds", "GB", header=True)
+    print_row(
+        "Table", "ε", "Method", *SCORES.values(), "Worst error", "CPU seconds", "GB", header=True
+    )
     for case in options.cases:
         for name, epsilon, method in product(*(part.split(",") for part in case.split(":"))):
             runs = [one_run(name, epsilon, method, options) for _ in range(options.runs)]
             seconds = statistics.mean(run["cpu_seconds"] for run in runs)
             costs = f"{seconds:.0f}", f"{max(run['gigabytes'] for run in runs):.2f}"
-            print_row(name, epsilon, method, *(summary(runs, score) for score in SCORES), *costs)
+            scores = [summary(runs, score) for score in SCORES]
+            worst = max(run.get("tvd3", run["tvd2"]) for run in runs)
+            print_row(name, epsilon, method, *scores, f"{worst:.4f}", *costs)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ Values stay text here: the API checks them.
 
 import argparse
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,9 +16,13 @@ from dpgen.common.errors import InputError, OptionError, suggest
 from dpgen.version import VERSION
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+# NumPy's and PyTorch's idle threads would spin, each on the cores that the other needs.
+THREADS = {"OPENBLAS_NUM_THREADS": "1", "GOMP_SPINCOUNT": "3000"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if "numpy" not in sys.modules:  # both read these once, as they load
+        os.environ.update(THREADS | dict(os.environ))
     options = vars(build_parser().parse_args(sys.argv[1:] if arguments is None else arguments))
     try:
         with _notes_on_console():

@@ -11,6 +11,7 @@ from dpgen.release.domains import STAGE, warn_of_few_rows
 from dpgen.release.request import Request, check_output, new_ledger, settled_config
 from dpgen.release.spending import final_fractions, warn_of_weak_settings
 from dpgen.synthesizers.method import most_codes
+from dpgen.tables.modelling import Modelling
 from dpgen.tables.read import read_private
 from dpgen.tables.schema import Schema
 
@@ -65,7 +66,7 @@ def plan(request: Request) -> Plan:
         fractions = dict(method.fractions)
     elif config.epsilon:
         ledger = new_ledger(config, schema)
-        warn_of_weak_settings(max(rows, 1), len(schema.columns), ledger)
+        warn_of_weak_settings(max(rows, 1), len(Modelling.of(schema).schema.columns), ledger)
         fractions = final_fractions(config, schema, max(rows, 1), ledger.rho)
         if schema.undeclared:
             warn_of_few_rows(schema, rows, ledger.rho * fractions[STAGE] / sum(fractions.values()))

@@ -32,8 +32,10 @@ log = logging.getLogger(__name__)
 
 MOMENTS, ANALYSES = "moments", "analyses"
 # Beside the method's own fractions, which sum to about 1.
-DECLARED_FRACTION, TARGET_FRACTION = 0.5, 0.04
+DECLARED_FRACTION, TARGET_FRACTION = 1.0, 0.04
 LEAST_PART = 0.25  # of a stage's fraction, however little it needs
+LONG_TAILS = 3  # a score needs about so many times the budget of a statistic of variance 1
+DECLARED_NOISE = 0.1  # the variance that a declared analysis aims at, over its sampling variance
 NOISIEST_MOMENT = 0.1  # the sd on a correlation, above which the moments are left out
 MOST_FEATURES, MOST_COLUMNS = 32, 48
 USUAL_ERROR = 0.03  # of an unmeasured synthetic mean, in sds; it only sets the moments' clip
@@ -87,13 +89,16 @@ def affordable(
             fractions[MOMENTS] = min(max(size / (2 * rows * unit), LEAST_PART * most), most)
         else:
             fractions[MOMENTS] = 0
-    if (most := fractions.get(ANALYSES)) and not config.analyses:
+    if (most := fractions.get(ANALYSES)) and config.analyses and config.adapt_budget:
+        terms = sum(len(model.terms) for model in declared_models(config, schema))
+        needed = LONG_TAILS * terms / (2 * rows * unit * DECLARED_NOISE)
+        fractions[ANALYSES] = min(max(needed, LEAST_PART * most), most)
+    elif most and not config.analyses:
         terms = sum(
             column.nullable + (len(column.values) - 1 if isinstance(column, Category) else 1)
             for column in schema.columns.values()
         )
-        # A score is long-tailed, so it needs about three times as much.
-        needed = 3 * terms / (2 * rows * unit)
+        needed = LONG_TAILS * terms / (2 * rows * unit)
         afforded = terms <= MOST_TARGET_TERMS and needed <= most and not schema.unlisted
         fractions[ANALYSES] = max(needed, LEAST_PART * most) if afforded else 0
     return fractions

@@ -57,10 +57,10 @@ class MarginalsConfig(Settings):
 class StructureConfig(Settings):
     """docs/rules.md explains each of these. Fractions are of the marginal rounds' budget."""
 
-    most_fraction: Annotated[float, Field(ge=0, le=0.9)] = 0.3  # for all choices; 0 learns nothing
+    most_fraction: Annotated[float, Field(ge=0, le=0.9)] = 0.16  # for all choices; 0 learns nothing
     resolution: Annotated[float, Field(ge=1e-6, le=1)] = 0.0025  # of the rows, for 1 in log odds
     least_choice: Fraction = 0.002
-    most_choice: Fraction = 0.02
+    most_choice: Fraction = 0.014
     stopping_lead: Positive = 4.0  # in log odds, of a pattern with no exceptions over stopping
     least_chance: Positive = 20.0  # the log odds that exceptions by chance must cost a pattern
 

@@ -132,7 +132,8 @@ def test_where_nothing_is_found_the_column_is_named_and_no_true_value_is_used(
 def test_a_dry_run_warns_where_paying_may_find_nothing(tmp_path, caplog, rows, warned):
     plan = dpgen.dry_run(patients(rows), UNDECLARED, epsilon=1, out=tmp_path / "run")
     assert ("'age', 'ward', 'ill' privately may find nothing" in caplog.text) == warned
-    assert plan.shares["domains"] == pytest.approx(0.15 / 1.15)
+    beside = 1 - plan.shares["moments"] - plan.shares.get("analyses", 0)
+    assert plan.shares["domains"] == pytest.approx(beside * 0.15 / 1.15, rel=1e-3)
 
 
 def test_the_rarest_values_give_way_where_a_method_cannot_hold_them_all(train, monkeypatch):

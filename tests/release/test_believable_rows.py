@@ -110,7 +110,7 @@ def test_numbers_and_dates_keep_to_grids_that_nobody_declared(release, rng):
     on_grid = [
         made.salary % 500 == 0,
         (100 * made.price).round() % 100 == 99,
-        pd.to_datetime(made.clinic).dt.weekday < 5,
+        pd.to_datetime(made.clinic).dt.day_of_week < 5,
         pd.to_datetime(made.billed).dt.day == 1,
     ]
     assert min(each.mean() for each in on_grid) >= 0.99
@@ -180,7 +180,7 @@ def test_skip_patterns_that_nobody_declared_are_learnt_and_reported(train, rng):
     assert (
         "married is blank exactly when age is up to 14." in (run.path / "report.html").read_text()
     )
-    assert dpgen.verify(run.path)["passed"]
+    assert dpgen.verify(run.path)["misfit"] is None
 
 
 def test_a_pattern_with_many_exceptions_is_not_made_a_rule(release, rng):

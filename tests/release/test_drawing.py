@@ -39,7 +39,8 @@ def test_no_row_breaks_a_rule_though_the_model_often_does(train, caplog):
 
 def test_a_model_that_never_keeps_a_rule_still_gives_its_release(train, caplog):
     numbers = {name: {"type": "integer", "min": 0, "max": 100} for name in "ab"}
-    schema = {"columns": numbers, "rules": [{"order": ["a", "b"]}]}
+    over = {"over": {"type": "boolean", "formula": "a > b"}}  # its rule can act only on draws
+    schema = {"columns": numbers | over, "rules": [{"never": {"over": True}}]}
     rows = train(pd.DataFrame({"a": [90] * 900, "b": 10}), schema, method="independent", epsilon=99)
     assert (rows.synthetic["a"] <= rows.synthetic["b"]).all()
     assert "hardly ever keeps the rules" in caplog.text

@@ -10,7 +10,9 @@ from dpgen.estimation.estimator import Estimator
 from tests.support import QUICK, SCHEMA, fixed_key, patients, words
 
 SAID = "by more than their noise explains"
-CONFIG = QUICK | {"marginals": {"rounds": 8}, "budget": {"gan": 0, "boosting": 0, "rejection": 0}}
+ROUNDS_ALONE = dict.fromkeys(["gan", "boosting", "rejection", "moments"], 0)
+CONFIG = QUICK | {"marginals": {"rounds": 8}, "budget": ROUNDS_ALONE, "analyses": []}
+CONFIG["structure"] = {"most_fraction": 0}
 
 
 def shuffled(pool):
@@ -72,4 +74,4 @@ def test_a_method_that_promises_no_fit_is_warned_of_and_passes(train, capsys):
     options = {"method": "pmw-pub", "public": real[:50] * 0, "insecure_noise_seed": None}
     assert main(["verify", str(train(real, schema, epsilon=5, **options).path)]) == 0
     said = capsys.readouterr()
-    assert SAID in said.err and "Passed." in said.out
+    assert SAID in said.err and "Passed, with a warning" in said.out

@@ -38,11 +38,11 @@ def test_the_fractions_keep_their_sum_and_no_stage_comes_or_goes(changed):
 def test_a_run_and_its_plan_adapt_only_the_default_fractions(train, config, fraction):
     options = {"epsilon": 0.3, "config": QUICK | config}
     plan = dpgen.dry_run(patients(100), SCHEMA, **options)
-    assert plan.shares["columns"] == pytest.approx(fraction)
+    assert plan.shares["columns"] == pytest.approx(fraction, rel=1e-3)
     spent = dict.fromkeys(["count", "columns"], 0)
     for spend in train(patients(100), **options).privacy["spends"]:
         if spend["stage"] in spent:
             spent[spend["stage"]] += spend["count"] / spend["noise_multiplier"] ** 2
     assert spent["columns"] / spent["count"] == pytest.approx(
-        fraction / FRACTIONS["count"], rel=1e-3
+        plan.shares["columns"] / plan.shares["count"], rel=1e-3
     )

@@ -71,7 +71,8 @@ def test_a_run_of_format_1_is_upgraded_and_comes_to_fit(out):
     old = dpgen.load(FORMAT_1)
     assert (out / "privacy.json").read_bytes() == (FORMAT_1 / "privacy.json").read_bytes()
     assert (new._stored.format_version, new.steps, len(new.synthetic)) == (2, old.steps, 20)
-    assert dpgen.verify(new)["passed"] and not dpgen.verify(old)["passed"]
+    assert dpgen.verify(new)["passed"] and not dpgen.verify(new)["misfit"]
+    assert dpgen.verify(old)["misfit"]
     for was, now in zip(old._stored.measurements(), new._stored.measurements(), strict=True):
         assert (now.counts.tolist(), now.interaction_sd) == (
             was.counts.tolist(),

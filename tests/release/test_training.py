@@ -17,13 +17,17 @@ from dpgen.synthesizers.registry import METHODS, method_class
 from tests.support import FITTED_METHODS, QUICK, SCHEMA, patients, recomputed_epsilon
 
 
+def stages_on_few_rows(method):
+    """The search for patterns borrows from the rounds, and 500 rows cannot afford the moments."""
+    stages = set(method_class(method).fractions)
+    return stages - {"moments"} | {"structure"} if method == "boosted-gan" else stages
+
+
 @pytest.mark.parametrize("method", FITTED_METHODS)
 def test_each_method_spends_its_budget_and_no_more(train, method):
     run = train(method=method, rows=77)
     assert run.synthetic.shape == (77, 5)
-    assert {spend["stage"] for spend in run.privacy["spends"]} == set(
-        method_class(method).fractions
-    )
+    assert {spend["stage"] for spend in run.privacy["spends"]} == stages_on_few_rows(method)
     assert run.privacy["epsilon"] == 1
     assert recomputed_epsilon(run.privacy) <= 1
     assert recomputed_epsilon(run.privacy, [run.privacy["order"]]) > 0.9999
@@ -84,7 +88,7 @@ def test_a_run_that_fails_records_what_it_spent(train, tmp_path, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         train(out=tmp_path / "run")
     spends = json.loads((tmp_path / "run/privacy.json").read_text())["spends"]
-    assert {spend["stage"] for spend in spends} == {"count", "columns", "gan"}
+    assert {spend["stage"] for spend in spends} == {"count", "columns", "structure", "gan"}
     assert not (tmp_path / "run/synthetic.csv").exists()
     with pytest.raises(dpgen.InputError, match="not a finished run"):
         dpgen.load(tmp_path / "run")
@@ -161,9 +165,9 @@ def test_the_whole_chain_on_cuda(train, tmp_path, method):
 
 @pytest.mark.parametrize("left_out", [("gan", "boosting"), ("boosting",), ("rejection",)])
 def test_a_stage_with_no_share_is_left_out_and_the_rest_spend_it_all(train, left_out):
-    privacy = train(config=QUICK | {"budget": dict.fromkeys(left_out, 0)}).privacy
+    privacy = train(config=QUICK | {"budget": dict.fromkeys([*left_out, "moments"], 0)}).privacy
     stages = {spend["stage"] for spend in privacy["spends"]}
-    assert stages == set(method_class("boosted-gan").fractions) - set(left_out)
+    assert stages == stages_on_few_rows("boosted-gan") - set(left_out)
     assert 0.9999 < recomputed_epsilon(privacy, [privacy["order"]]) <= 1
 
 
@@ -191,6 +195,7 @@ def test_the_workload_draws_the_rounds_to_a_weaker_link(train):
 
     def agreement(workload=None):
         config = QUICK | {"marginals": {"rounds": 1}, "workload": workload}
+        config |= {"budget": {"moments": 0}, "structure": {"most_fraction": 0}}  # they find links
         run = train(real, schema, epsilon=5, config=config)
         stored = load_config(run.path / "config.yaml", {}).workload
         assert (stored and stored.sets) == (workload and (("c", "d"),))

@@ -114,7 +114,7 @@ def test_a_zip_of_several_files_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
         for name in ("a.csv", "b.csv"):
             archive.writestr(name, ROWS.to_csv(index=False))
-    with pytest.raises(dpgen.InputError, match="t.zip.* one"):
+    with pytest.raises(dpgen.InputError, match=r"t\.zip.* one"):
         read(tmp_path / "t.zip")
 
 
