@@ -55,7 +55,14 @@ def _mend(modelling: Modelling, values: Floats, rng: np.random.Generator) -> Non
     """The last resort, in place: clamp what was computed, and draw anew what breaks a rule."""
     schema, table = modelling.written, Table(modelling.written, values)
     columns, checks = list(schema.columns.values()), schema.checks()
+    names, plain = list(schema.columns), Modelling(schema)
     for _ in range(REDRAWS if schema.formulas else 1):
+        for check in checks:  # a computed cell changes only with its inputs
+            broken = np.flatnonzero(check.broken(values))
+            computed = {names[at] for at in check.columns} & schema.formulas.keys()
+            for name in sorted(plain.sources(computed)):
+                drawn = any_values(schema.columns[name], schema.missing, len(broken), rng)
+                table.column(name)[broken] = drawn
         mend(values, checks, columns, schema.missing, rng)
         modelling.with_formulas(table)
         for cells, column in zip(values.T, columns, strict=True):
