@@ -5,7 +5,7 @@ import pytest
 
 from dpgen.cli.main import build_parser
 from dpgen.estimation.config import EstimatorConfig
-from dpgen.synthesizers.options import MarginalsConfig
+from dpgen.synthesizers.options import MarginalsConfig, StructureConfig
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -34,6 +34,14 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
-def test_the_default_methods_page_names_each_of_its_settings():
-    named = re.findall(r"`(?:\w+\.)?(\w+)`", (ROOT / "docs/default-method.md").read_text())
-    assert {*MarginalsConfig.model_fields, *EstimatorConfig.model_fields} - set(named) == set()
+@pytest.mark.parametrize(
+    ("page", "config"),
+    [
+        ("default-method.md", MarginalsConfig),
+        ("default-method.md", EstimatorConfig),
+        ("rules.md", StructureConfig),
+    ],
+)
+def test_the_manual_names_each_setting(page, config):
+    named = re.findall(r"`(?:\w+\.)?(\w+)`", (ROOT / "docs" / page).read_text())
+    assert set(config.model_fields) - set(named) == set()

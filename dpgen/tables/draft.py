@@ -202,7 +202,7 @@ def _completed(name: str, guess: Guess, filled: Tally, lacking: int, least: int)
         note = f"Under {least} rows lack it. If one is a total or a note, remove it from the file."
         notes = [*guess.notes, note] if lacking < least else guess.notes
         return replace(guess, entries=guess.entries | {"nullable": True}, notes=notes)
-    if len(filled) in (1, filled.rows) or lacking >= least:  # every row of a unit has its id
+    if len(filled) == filled.rows or lacking >= least:  # every row of a unit has its id
         return guess
     unit = quote(f"unit: {name}")
     note = f"It repeats. To protect a person and not a row, add {unit} above 'columns'."

@@ -121,7 +121,8 @@ class Guess:
 
 def as_identifier(name: str, cells: Tally) -> Guess | None:
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    if words and {words[0].lower(), words[-1].lower()} & _ID_WORDS:
+    is_constant = cells.counts[0] > max(0.9 * cells.rows, FEW_VALUES)
+    if words and {words[0].lower(), words[-1].lower()} & _ID_WORDS and not is_constant:
         return _id("its name")
     if (
         words

@@ -282,7 +282,7 @@ def _gap_column(gap: Gap, schema: Schema) -> Ticks:
         unit, word = 1.0, f" {TIME_UNITS[round(column.scale)]}"
     else:
         unit, word = column.scale, " days" if isinstance(column, Date) else ""
-    word += " above" if gap.sign > 0 else " below"
+    word += f" {'above' if gap.sign > 0 else 'below'} {' or '.join(gap.references)}"
     nullable = column.nullable or gap.alone is not None
     return Ticks(type="integer", min=0, max=most, nullable=nullable, unit=unit, word=word)
 

@@ -57,13 +57,14 @@ class _Cause:
 
 
 def _skips(table: Table, names: list[str], least: int) -> Iterator[dict[str, Any]]:
-    """Where a column is blank, and where a count or an amount is zero."""
-    equivalent = DisjointSet()
+    """Where a column is blank, a count or an amount is zero, or a boolean is false."""
+    equivalent, nevers = DisjointSet(), []
     coded = {name: pd.factorize(table.column(name), True, False) for name in names}
     for name in names:
         cells, column = table.column(name), table.schema.columns[name]
         absences = {"blank": (blank := np.isnan(cells))}
-        if isinstance(column, Number) and column.min == 0 and np.mean(cells == 0) > 0.05:
+        from_zero = column.min == 0 if isinstance(column, Number) else column.type == "boolean"
+        if from_zero and np.mean(cells == 0) > 0.05:
             absences["zero"] = blank | (cells == 0)
         for kind, absent in absences.items():
             if min(absent.sum(), (~absent).sum()) < LEAST_ROWS:
@@ -83,8 +84,13 @@ def _skips(table: Table, names: list[str], least: int) -> Iterator[dict[str, Any
                 left &= ~best.rows
                 if kind == "blank":
                     yield {"blank": name, "when": best.condition}
-                elif isinstance(column, Number):
-                    yield {"never": best.condition | {name: f"{1 / column.scale:g}.."}}
+                elif (never := best.condition | {name: _not_zero(column)}) not in nevers:
+                    nevers.append(never)
+                    yield {"never": never}
+
+
+def _not_zero(column: Category | Number) -> str:
+    return f"{1 / column.scale:g}.." if isinstance(column, Number) else column.values[1]
 
 
 def _cause(

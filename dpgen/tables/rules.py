@@ -103,7 +103,8 @@ class Condition:
     def words(self, column: Column) -> str:
         """Such as `age is up to 14` or `ward is not North`."""
         other, negated = self.complement(), False
-        if len(other.covered(column)) + other.missing < len(self.covered(column)) + self.missing:
+        sizes = [len(c.covered(column)) + (c.missing and column.nullable) for c in (other, self)]
+        if sizes[0] < sizes[1]:
             self, negated = other, True
         elif not other.covered(column):
             return f"{self.name} is not blank"

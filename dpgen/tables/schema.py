@@ -169,7 +169,7 @@ class Schema:
         lines = []
         for name in self.written:
             entries = self._column_entries(name)
-            bounds = f"{entries['min']} to {entries['max']}" if "min" in entries else ""
+            bounds = f"from {entries['min']} to {entries['max']}" if "min" in entries else ""
             column = self.columns.get(name)
             line = {"column": name, "type": entries["type"]}
             line |= {key: entries.get(key, "") for key in ("description", "units")}

@@ -147,7 +147,10 @@ def conformed(table: Table, origin: str) -> Table:
         name, cells, computed = derivation.name, table.column(derivation.name), derivation(table)
         column = schema.columns[name]
         slack = 1.5 / column.scale if isinstance(column, Number) else 0
-        differ = ~np.isclose(cells, computed, rtol=0, atol=slack, equal_nan=True)
+        # A file's own value was often worked out before its inputs were rounded.
+        differ = ~np.isclose(
+            cells, computed, 0.02 * (column.type == "float"), slack, equal_nan=True
+        )
         if differ.any() and not np.isnan(cells).all():
             log.warning(
                 f"{origin}: {differ.sum():,} value(s) of {quote(name)} differ from its formula, "

@@ -120,7 +120,7 @@ def test_the_codebook_has_descriptions_units_and_formulas(train):
     run = train(visits(100), {"columns": columns}, method="independent")
     book = pd.read_csv(run.path / "codebook.csv", keep_default_na=False).set_index("column")
     assert book.loc["age", ["description", "units", "values"]].tolist() == [
-        *("At entry", "years", "0 to 110")
+        *("At entry", "years", "from 0 to 110")
     ]
     assert book["formula"].tolist() == ["", "", "12 * age"]
 
