@@ -82,6 +82,22 @@ def possible(
     return met
 
 
+def tried_values(
+    modelling: Modelling, decode: Callable[[Ints], Floats], codes: Ints
+) -> tuple[Floats, Ints]:
+    """Values for the codes, and the rows among them that are impossible.
+
+    A broken row first tries other numbers in the same bins, which so keep their proportions.
+    """
+    values = decode(codes)
+    broken = np.flatnonzero(modelling.impossible(values))
+    for _ in range(REDRAWS):
+        if len(broken):
+            values[broken] = decode(codes[broken])
+            broken = broken[modelling.impossible(values[broken])]
+    return values, broken
+
+
 def accepted_values(
     modelling: Modelling,
     draw: Callable[[int], Ints],
@@ -95,14 +111,7 @@ def accepted_values(
     schema = modelling.written
 
     def batch(size: int, mending: bool) -> Floats:
-        codes = draw(size)
-        values = decode(codes)
-        broken = np.flatnonzero(modelling.impossible(values))
-        # A broken row first tries other numbers in the same bins, which so keep their proportions.
-        for _ in range(REDRAWS):
-            if len(broken):
-                values[broken] = decode(codes[broken])
-                broken = broken[modelling.impossible(values[broken])]
+        values, broken = tried_values(modelling, decode, draw(size))
         if mending:
             _mend(modelling, values, rng)
             return values[~any_broken(schema.checks(), values)]

@@ -9,7 +9,7 @@ import numpy as np
 
 from dpgen.common.types import Floats, Ints
 from dpgen.estimation.balancing import balanced_part
-from dpgen.estimation.drawing import accepted_values, check_rate, possible
+from dpgen.estimation.drawing import accepted_values, check_rate, possible, tried_values
 from dpgen.estimation.pool import systematic
 from dpgen.tables.coding import Coding
 from dpgen.tables.modelling import Modelling
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 FEW_DISTINCT_ROWS = 100
 MOST_BALANCED_ROWS = 2**17
 MOST_HALVINGS = 3
+CHECKED_ROWS, MANY_REPLACED = 2_000, 0.1
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,18 @@ class Mixture:
             values = decode(draw(size))
         table = Table(modelling.written, values)
         return table.take(rng.permutation(balanced_part(table, halvings, rng)))
+
+    def warn_of_replaced_rows(self) -> None:
+        """Replacing a draw that is impossible shifts every column that goes with it."""
+        rng = np.random.default_rng(0)
+        codes = self.codes[systematic(self.weights, CHECKED_ROWS, rng)]
+        _, broken = tried_values(self.modelling, lambda own: self.decoded(own, rng).values, codes)
+        if (replaced := len(broken) / CHECKED_ROWS) > MANY_REPLACED:
+            log.warning(
+                f"{replaced:.0%} of the model's rows break a rule, or put a computed or ordered "
+                "column outside its bounds. They are replaced, which shifts the other columns. "
+                "Check that the real rows keep those rules and bounds."
+            )
 
 
 def _warn_of_repeats(weights: Floats, rows: int) -> None:

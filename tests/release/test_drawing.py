@@ -46,6 +46,15 @@ def test_a_model_that_never_keeps_a_rule_still_gives_its_release(train, caplog):
     assert "hardly ever keeps the rules" in caplog.text
 
 
+@pytest.mark.parametrize(("most", "warns"), [(100, True), (200, False)])
+def test_bounds_on_a_computed_column_that_cut_many_rows_are_named(train, caplog, most, warns):
+    numbers = {name: {"type": "integer", "min": 0, "max": 100} for name in "ab"}
+    total = {"total": {"type": "integer", "min": 0, "max": most, "formula": "a + b"}}
+    frame = pd.DataFrame(np.random.default_rng(0).integers(0, 101, (900, 2)), columns=["a", "b"])
+    train(frame, {"columns": numbers | total}, method="independent", epsilon=99)
+    assert ("They are replaced, which shifts the other columns" in caplog.text) == warns
+
+
 @pytest.mark.parametrize(
     ("rules", "message"),
     [
