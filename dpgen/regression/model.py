@@ -70,7 +70,10 @@ class Model:
         names = [term.name for term in terms]
         if twice := [name for name in names if names.count(name) > 1]:
             raise OptionError("formula", f"two terms would be named {quote(twice[0])}.")
-        return cls(formula, chosen, _as_number(parsed.outcome, schema), parsed.time, tuple(terms))
+        outcome = parsed.outcome
+        if chosen in ("binomial", "cox"):
+            outcome = _as_two_values(outcome, schema)
+        return cls(formula, chosen, _as_number(outcome, schema), parsed.time, tuple(terms))
 
     @classmethod
     def of_target(cls, schema: Schema, rows: Table | None = None) -> Self:
@@ -87,7 +90,9 @@ class Model:
             )
             terms.append(Term(term.name, ((variable, None),)))
         outcome = _as_number(column_variable(target, schema.columns), schema)
-        return cls(f"{target} ~ .", "binomial", outcome, None, tuple(terms), True)
+        return cls(
+            f"{target} ~ . (with incomplete rows)", "binomial", outcome, None, tuple(terms), True
+        )
 
     @property
     def names(self) -> list[str]:
@@ -183,12 +188,20 @@ def _as_number(outcome: Variable, schema: Schema) -> Variable:
     return Variable(_name(outcome, positive), outcome.columns, values, binary=True)
 
 
+def _as_two_values(outcome: Variable, schema: Schema) -> Variable:
+    """An integer of two values, such as a status coded 1 and 2, counts 1 for the higher."""
+    column = schema.columns.get(outcome.name)
+    if not isinstance(column, Number) or column.places or column.max != column.min + 1:
+        return outcome
+    name = f"{outcome.name}={column.max:.0f}" if column.min else outcome.name
+    return Variable(name, outcome.columns, lambda t: outcome.values(t) - column.min, binary=True)
+
+
 def _family(formula: Formula, family: str | None, schema: Schema) -> Family:
     outcome, name = formula.outcome, quote(formula.outcome.name)
     column = schema.columns.get(outcome.name)
     number = column if isinstance(column, Number) else None
-    binary = bool(outcome.levels) or outcome.binary
-    binary |= number is not None and (number.min, number.max, number.places) == (0, 1, 0)
+    binary = bool(outcome.levels) or _as_two_values(outcome, schema).binary
     usual = "cox" if formula.time else "binomial" if binary else "gaussian"
     known: dict[str, Family] = {each: each for each in get_args(Family)}
     if (chosen := known.get(family or usual)) is None:

@@ -176,7 +176,7 @@ def _measure_scores(
     return scores
 
 
-def honouring(mixture: Mixture, answers: Answers, rng: np.random.Generator) -> Mixture:
+def tilted_to_answers(mixture: Mixture, answers: Answers, rng: np.random.Generator) -> Mixture:
     """The mixture, tilted to the second moments and then to the declared analyses."""
     noisy_rows = answers.columns.noisy_rows
     if answers.moments:

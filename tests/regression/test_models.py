@@ -13,19 +13,16 @@ from dpgen.tables.read import read_table
 from dpgen.tables.schema import load_schema
 from dpgen.tables.source import Dialect
 
-SCHEMA = load_schema(
-    {
-        "columns": {
-            "age": {"type": "integer", "min": 20, "max": 80},
-            "body mass": {"type": "float", "min": 10, "max": 60, "nullable": True},
-            "sex": {"type": "category", "values": ["female", "male"]},
-            "ward": {"type": "category", "values": ["a", "b", "c", "unused"]},
-            "visits": {"type": "integer", "min": 0, "max": 99},
-            "days": {"type": "integer", "min": 0, "max": 999},
-            "ill": {"type": "category", "values": ["no", "yes"]},
-        }
-    }
-)
+COLUMNS = {
+    "age": {"type": "integer", "min": 20, "max": 80},
+    "body mass": {"type": "float", "min": 10, "max": 60, "nullable": True},
+    "sex": {"type": "category", "values": ["female", "male"]},
+    "ward": {"type": "category", "values": ["a", "b", "c", "unused"]},
+    "visits": {"type": "integer", "min": 0, "max": 99},
+    "days": {"type": "integer", "min": 0, "max": 999},
+    "ill": {"type": "category", "values": ["no", "yes"]},
+}
+SCHEMA = load_schema({"columns": COLUMNS})
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +72,17 @@ def test_cox_agrees_with_statsmodels_and_its_influence_with_leaving_a_row_out(ro
     np.testing.assert_allclose(np.sqrt(fitted.model_variances / 600), expected.bse, rtol=1e-3)
     change = fitted.coefficients - regress(model, table.take(slice(1, None))).coefficients
     np.testing.assert_allclose(600 * change, fitted.influence[0], rtol=0.05)
+
+
+@pytest.mark.parametrize("formula", ["{} ~ age", "Surv(days, {}) ~ age"])
+def test_a_status_coded_1_and_2_is_an_outcome_of_two_values(rows, formula):
+    declared = COLUMNS | {"status": {"type": "integer", "min": 1, "max": 2}}
+    schema = load_schema({"columns": declared})
+    table = read_table(rows[1].assign(status=rows[1]["y"] + 1), schema, Dialect(), "data")
+    coded, worded = (Model.parse(formula.format(name), None, schema) for name in ("status", "ill"))
+    pd.testing.assert_frame_equal(ordinary_fit(coded, table), ordinary_fit(worded, table))
+    mean = ordinary_fit(Model.parse("status ~ 1", "gaussian", schema), table)["mean"][0]
+    assert mean == pytest.approx(1 + rows[1]["y"].mean())
 
 
 def test_terms_are_named_by_column_and_value():

@@ -64,6 +64,13 @@ def test_a_declared_analysis_is_near_the_real_one_and_the_csv_gives_it(run, form
     assert gaps[known].max() < 0.2
 
 
+def test_under_any_method_an_analysis_takes_less_where_it_needs_less():
+    options = {"method": "privbayes", "config": {"analyses": [{"formula": "ill ~ age"}]}}
+    tight, ample = (dpgen.dry_run(patients(ROWS), SCHEMA, epsilon=e, **options) for e in (0.3, 10))
+    assert tight.shares["analyses"] == pytest.approx(0.5)
+    assert ample.shares["analyses"] == pytest.approx(0.2, abs=0.01)
+
+
 def test_a_refit_keeps_the_measurements_and_the_declared_estimates(run, tmp_path):
     again = dpgen.refit(run, out=tmp_path / "again", seed=1, progress=False)
     files = [(each.path / "measurements.safetensors").read_bytes() for each in (run, again)]
