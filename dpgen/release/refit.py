@@ -11,7 +11,7 @@ from dpgen.common.progress import Report
 from dpgen.estimation.estimator import fitted_pool
 from dpgen.estimation.pool import Pool
 from dpgen.gan.boosting import generated_pool
-from dpgen.release.analyses import honouring, synthetic_rows
+from dpgen.release.analyses import synthetic_rows, tilted_to_answers
 from dpgen.release.config import MAX_ROWS, Config
 from dpgen.release.folder import Page, RunWriter, StoredRun, whole_or_nothing
 
@@ -34,7 +34,7 @@ def refit_run(run: StoredRun, config: Config, out: Path, report: Report, page: P
         given = answers.columns, answers.marginals, config.estimator
         pool = fitted_pool(start, *given, rng, torch.device(config.device), report)
         mixture = replace(run.mixture, codes=pool.codes, weights=pool.weights)
-        folder.write_mixture(mixture := honouring(mixture, answers, rng))
+        folder.write_mixture(mixture := tilted_to_answers(mixture, answers, rng))
         rows = config.rows or min(run.noisy_rows, MAX_ROWS)
         folder.write_synthetic(synthetic_rows(mixture, answers, rows, rng))
         folder.finish(run.noisy_rows, run.architecture, page)

@@ -68,7 +68,7 @@ def settled_config(request: Request) -> Config:
             "seed": seed,
             "device": working_device(config.device),
             "budget": BudgetConfig(**fractions),
-            "adapt_budget": adapt and method.adapts_budget,
+            "adapt_budget": adapt,
         }
     )
     check_method(method, request.schema)

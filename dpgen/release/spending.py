@@ -38,7 +38,7 @@ STRUCTURE, LENDER = "structure", "marginals"  # the first takes what it needs fr
 
 @full_precision()
 @torch.inference_mode(False)
-def spend(
+def make_release(
     table: PrivateTable, public: Table | None, config: Config, budget: RunBudget, folder: RunWriter
 ) -> tuple[int, Architecture | None]:
     """Write the release, and return its noisy count and its networks' sizes."""
@@ -66,7 +66,7 @@ def spend(
     public_codes = None if public is None else columns.coding.encode(modelling.modelled(public))
     device = torch.device(config.device)
     data = PrivateData(columns, codes, rng, device, public_codes, folder.write_checkpoint)
-    fitted = Fitted.of(method.fit(data, Budget(budget, budget.allowance(FIT))))
+    fitted = _fitted(method, data, budget)
 
     size = len(fitted.codes)
     weights = np.full(size, 1 / size) if fitted.weights is None else fitted.weights
@@ -74,13 +74,23 @@ def spend(
     measured, findings = [*structure.measured, *fitted.measured], list(structure.findings.values())
     answers = Answers(count, columns, measured, domains, findings=findings)
     answers = analyses.measure(table, mixture, answers, config, budget, rng)
-    folder.write_mixture(mixture := analyses.honouring(mixture, answers, rng))
+    folder.write_mixture(mixture := analyses.tilted_to_answers(mixture, answers, rng))
     folder.write_answers(answers)
+    mixture.warn_of_replaced_rows()
     for name, published in fitted.tables.items():
         folder.write_table(name, published)
     rows = config.rows or min(noisy_rows, MAX_ROWS)
     folder.write_synthetic(analyses.synthetic_rows(mixture, answers, rows, rng))
     return noisy_rows, fitted.networks
+
+
+def _fitted(method: Method, data: PrivateData, budget: RunBudget) -> Fitted:
+    if FIT not in budget.fractions:  # the method opens stages of its own
+        return Fitted.of(method.fit(data, Budget(budget, budget.allowance(FIT))))
+    allowance, report = budget.stage(FIT)
+    fitted = Fitted.of(method.fit(data, Budget(budget, allowance)))
+    report(1, 1)
+    return fitted
 
 
 def _columns(

@@ -21,7 +21,7 @@ from dpgen.release.domains import DeadEndError
 from dpgen.release.folder import CONFIG, MANIFEST, PRIVACY, SCHEMA, Page, RunWriter, holdout_path
 from dpgen.release.recovery import Recovery, State
 from dpgen.release.request import Request, check_output, new_ledger, settled_config
-from dpgen.release.spending import spend
+from dpgen.release.spending import make_release
 from dpgen.synthesizers.interface import RunBudget
 from dpgen.version import VERSION
 
@@ -144,7 +144,7 @@ def _train(
         with watching(config) as watch:
             budget = RunBudget(curator.ledger, config.budget.model_dump(exclude_none=True), watch)
             with _on_record(curator, folder, recovery):
-                made = spend(table, request.public, config, budget, folder)
+                made = make_release(table, request.public, config, budget, folder)
             folder.finish(*made, page)
             if recovery:
                 recovery.remove()

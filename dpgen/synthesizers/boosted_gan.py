@@ -35,7 +35,6 @@ class BoostedGan(GanMethod):
         "moments": 0.12,
     }
     optional_stages = True
-    adapts_budget = True
     most_steps = 150  # with the signal for more, the marginal rounds overrule the generator
 
     marginals: MarginalsConfig = MarginalsConfig()

@@ -48,9 +48,9 @@ class Method(Settings, Synthesizer):
     """
 
     # Each stage's default fraction of the budget. The run itself spends `count` and `columns`.
+    # `fit` is handed the stage `fit`. A method that names other stages opens each by its name.
     fractions: ClassVar[Mapping[str, float]] = {"count": 0.01, "columns": 0.19, FIT: 0.8}
     optional_stages: ClassVar[bool] = False  # whether a fraction of 0 leaves a stage out
-    adapts_budget: ClassVar[bool] = False  # whether it overrides `adapted_fractions`
     public_rows: ClassVar[Literal["refused", "optional", "required"]] = "refused"
     needs_workload: ClassVar[bool] = False  # if so, it gets a random one by default
     trains_gan: ClassVar[bool] = False
@@ -108,7 +108,6 @@ class Custom(Method):
             raise OptionError("method", "a custom method is passed to dpgen.train as an object.")
 
     def fit(self, data: PrivateData, budget: Budget) -> WeightedRows:
-        _, report = budget._stage(FIT)
         rows, name = self.synthesizer.fit(data, budget), type(self.synthesizer).__name__
         if not isinstance(rows, WeightedRows):
             raise InputError(f"{name}.fit returned a {type(rows).__name__}, not WeightedRows.")
@@ -126,7 +125,6 @@ class Custom(Method):
             raise InputError(
                 f"{name}.fit should return a finite weight of 0 or more for each row, not all 0."
             )
-        report(1, 1)
         return WeightedRows(codes.astype(CODE), weights / weights.sum(), rows.measurements)
 
 

@@ -29,7 +29,7 @@ NOBODY = -1  # the person of a row with no id
 
 
 def read_table(source: TableSource, schema: Schema, dialect: Dialect, role: str = "data") -> Table:
-    """The modelled columns, with numbers clamped. `role` names a DataFrame in messages."""
+    """The schema's columns, with numbers clamped. `role` names a DataFrame in messages."""
     schema.require_declared()
     return read_undeclared(source, schema, dialect, role)
 
