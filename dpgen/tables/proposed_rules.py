@@ -70,8 +70,11 @@ def _skips(table: Table, names: list[str], least: int) -> Iterator[dict[str, Any
             if min(absent.sum(), (~absent).sum()) < LEAST_ROWS:
                 continue
             causes = [_cause(table, n, *coded[n], absent, least) for n in names if n != name]
+            exact = [cause for cause in causes if (cause.rows == absent).all()]
+            if kind == "zero" and any(cause.values == ("",) for cause in exact):
+                continue  # the other column's `exactly_when` says it
             left = absent & ~blank if kind == "zero" else absent.copy()
-            for cause in (c for c in causes if kind == "blank" and (c.rows == absent).all()):
+            for cause in exact if kind == "blank" else ():
                 left[:], ends = False, [(name, ("",)), (cause.name, cause.values)]
                 for end in ends:
                     equivalent.add(end)
