@@ -17,17 +17,12 @@ from dpgen.synthesizers.registry import METHODS, method_class
 from tests.support import FITTED_METHODS, QUICK, SCHEMA, patients, recomputed_epsilon
 
 
-def stages_on_few_rows(method):
-    """The search for patterns borrows from the rounds, and 500 rows cannot afford the moments."""
-    stages = set(method_class(method).fractions)
-    return stages - {"moments"} | {"structure"} if method == "boosted-gan" else stages
-
-
 @pytest.mark.parametrize("method", FITTED_METHODS)
 def test_each_method_spends_its_budget_and_no_more(train, method):
     run = train(method=method, rows=77)
     assert run.synthetic.shape == (77, 5)
-    assert {spend["stage"] for spend in run.privacy["spends"]} == stages_on_few_rows(method)
+    stages = set(method_class(method).fractions) - {"moments"}  # which 500 rows cannot afford
+    assert {spend["stage"] for spend in run.privacy["spends"]} == stages
     assert run.privacy["epsilon"] == 1
     assert recomputed_epsilon(run.privacy) <= 1
     assert recomputed_epsilon(run.privacy, [run.privacy["order"]]) > 0.9999
@@ -88,7 +83,7 @@ def test_a_run_that_fails_records_what_it_spent(train, tmp_path, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         train(out=tmp_path / "run")
     spends = json.loads((tmp_path / "run/privacy.json").read_text())["spends"]
-    assert {spend["stage"] for spend in spends} == {"count", "columns", "structure", "gan"}
+    assert {spend["stage"] for spend in spends} == {"count", "columns", "gan"}
     assert not (tmp_path / "run/synthetic.csv").exists()
     with pytest.raises(dpgen.InputError, match="not a finished run"):
         dpgen.load(tmp_path / "run")
