@@ -162,7 +162,7 @@ def test_the_whole_chain_on_cuda(train, tmp_path, method):
 def test_a_stage_with_no_share_is_left_out_and_the_rest_spend_it_all(train, left_out):
     privacy = train(config=QUICK | {"budget": dict.fromkeys([*left_out, "moments"], 0)}).privacy
     stages = {spend["stage"] for spend in privacy["spends"]}
-    assert stages == stages_on_few_rows("boosted-gan") - set(left_out)
+    assert stages == {*method_class("boosted-gan").fractions, "structure"} - {*left_out, "moments"}
     assert 0.9999 < recomputed_epsilon(privacy, [privacy["order"]]) <= 1
 
 
