@@ -15,6 +15,7 @@ thin tail, the prior also allows a few rows far beyond the synthetic ones, in ea
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -23,6 +24,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
+from dpgen.common.errors import InputError
 from dpgen.common.types import Floats, Ints
 from dpgen.marginals.marginal import Axis, CodedRows, Histogram, Marginal, Measurement
 from dpgen.regression.fitting import Regression, normal_intervals, regress
@@ -41,6 +43,7 @@ PROBED_SD = 0.02  # the scale of the half-Cauchy prior on that sd, in a run with
 FEW_ROWS = 3.0
 # A tail's last 1% of rows, so many times as far past its last 5%, and the prior sd of that mass.
 STRETCHES = {2: 0.004, 4: 0.002, 8: 0.0007}
+FAINT_SPIKE_SDS, FAINT_SPIKE_CHANCE = 2.0, 0.5  # a count at a bound, and the chance that it is real
 TAIL_ROWS, LARGEST_INFLUENCE = 50, 15.0
 NORMAL_TAIL_SDS, MOST_HEAVINESS = 2.67, 2.5  # the mean of a normal's last 1%; a factor on those sds
 LARGEST_SDS = 3.0  # in the prior's moments, or else the bulk would seem to tell of the tails
@@ -62,6 +65,13 @@ class Estimates:
         """`term, mean, sd, lower, upper, support`."""
         sds = np.sqrt(np.diag(self.covariance))
         return normal_intervals(self.fitted.model, self.means, sds).assign(support=self.support)
+
+    def reaching(self, shift: Floats) -> "Estimates":
+        """Widened, so that the intervals reach a good way past the estimates plus `shift`."""
+        added = FAINT_SPIKE_CHANCE * np.outer(shift, shift)
+        doubtful = np.diag(added) > np.diag(self.covariance)
+        support = np.where(doubtful, "unmeasured", self.support).tolist()
+        return replace(self, covariance=self.covariance + added, support=support)
 
 
 @dataclass(frozen=True)
@@ -95,7 +105,35 @@ class Measured:
         rows = self.rows.joined(*(tail for tail, _ in groups))
         weights = np.r_[self.weights, np.zeros(len(rows) - len(self.rows))]
         masses = [mass for _, mass in groups]
-        return replace(self, rows=rows, weights=weights, tail_masses=masses).on_own_rows(model)
+        result = replace(self, rows=rows, weights=weights, tail_masses=masses).on_own_rows(model)
+        for spike, mass in self._faint_spikes(model):
+            weights = np.r_[(1 - mass) * self.weights, np.full(len(spike), mass / len(spike))]
+            with suppress(InputError):  # a transform of the bound may be too large to fit
+                moved = regress(model, self.rows.joined(spike), weights, self.noisy_rows)
+                result = result.reaching(moved.coefficients - result.fitted.coefficients)
+        return result
+
+    def _faint_spikes(self, model: Model) -> Iterator[tuple[Table, float]]:
+        """Rows at a bound, and their mass, where the counts suggest some that the release lacks.
+
+        A top code may be too faint for the release to believe in, and still carry much of a mean.
+        """
+        for at, (name, column) in enumerate(self.coding.schema.columns.items()):
+            own = [histogram for histogram in self.histograms if histogram.column == at]
+            if not (own and name in model.columns and column == self.rows.schema.columns[name]):
+                continue
+            assert isinstance(column, Number)
+            values, precisions = self.rows.column(name), np.array([h.sd**-2 for h in own])
+            sd, known = precisions.sum() ** -0.5, np.flatnonzero(~np.isnan(values))
+            for bound in column.min, column.max:
+                counts = [h.counts[locate(np.array([bound], float), column, h.edges)] for h in own]
+                count = float(np.average(np.ravel(counts), weights=precisions))
+                made = self.noisy_rows * self.weights[values == bound].sum()
+                if len(known) and made < sd and count - made > FAINT_SPIKE_SDS * sd:
+                    nearest = known[np.argsort(np.abs(values[known] - bound), kind="stable")]
+                    spike = self.rows.take(nearest[:TAIL_ROWS])
+                    spike.column(name)[:] = bound
+                    yield spike, min((count - made) / self.noisy_rows, 0.5)
 
     def on_own_rows(self, model: Model) -> Estimates:
         """The same, if no real row lies beyond `rows`. It serves to steer, and not to report."""

@@ -117,6 +117,31 @@ def test_real_rows_take_over_where_the_release_knows_nothing(independent, formul
     assert 0.5 < ours["sd"] / alone["sd"] < 1.3
 
 
+def test_an_interval_allows_for_a_top_code_that_the_release_did_not_believe(tmp_path):
+    rng = np.random.default_rng(0)
+    costs = pd.DataFrame({"cost": rng.gamma(2, 500, ROWS).round(), "ward": rng.choice(2, ROWS)})
+    cost = {"type": "integer", "min": 0, "max": 999_999}
+    schema = {"columns": {"cost": cost, "ward": {"type": "category", "values": [0, 1]}}}
+    options = {"seed": 0, "insecure_noise_seed": 0, "progress": False, "out": tmp_path / "run"}
+    dpgen.train(costs, schema, epsilon=1, method="independent", **options)
+    measured = read_run(tmp_path / "run").measured
+    top_coded = 3 * sum(each.sd**-2 for each in measured.histograms) ** -0.5
+
+    def last_term(formula, at_the_top):
+        histograms = [replace(each, counts=each.counts.copy()) for each in measured.histograms]
+        for each in histograms:
+            each.counts[-1] = at_the_top
+        model = Model.parse(formula, None, measured.rows.schema)
+        return replace(measured, histograms=histograms).estimates(model).coefficients().iloc[-1]
+
+    real = (costs["cost"].sum() + top_coded * cost["max"]) / (ROWS + top_coded)
+    assert last_term("cost ~ 1", 0)["upper"] < 1.2 * costs["cost"].mean() < real
+    wide = last_term("cost ~ 1", top_coded)
+    assert wide["lower"] < real < wide["upper"] and wide["support"] == "unmeasured"
+    for formula in "ward ~ cost", "ward ~ exp(cost / 3000)":  # the second overflows at the bound
+        assert np.isfinite(last_term(formula, top_coded)["sd"])
+
+
 def test_the_stated_noise_is_the_noise_that_the_estimates_have(run):
     """With answers drawn anew around the synthetic rows' own, their spread fills the interval."""
     measured, rng = read_run(run.path).measured, np.random.default_rng(0)
