@@ -49,7 +49,7 @@ def plot(points: pd.DataFrame, path: Path) -> None:
         axes.minorticks_off()
     figure.supxlabel("ε")
     figure.supylabel("Three-way error")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     figure.savefig(path, dpi=90)
 
 
@@ -64,7 +64,7 @@ def main() -> None:
     options.results.touch()
     for name, method in product(options.names, EPSILONS):
         for epsilon in EPSILONS[method]:
-            if not (results(options.results)[POINT] == (name, method, epsilon)).all(axis=1).any():
+            if not (results(options.results)[POINT] == [name, method, epsilon]).all(axis=1).any():
                 errors = errors_of(options.tables / name, method, epsilon)
                 with options.results.open("a") as file:
                     print(name, method, epsilon, *errors, sep=",", file=file)
