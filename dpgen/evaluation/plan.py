@@ -20,6 +20,8 @@ from dpgen.tables.schema import Schema
 class Plan:
     """What `train` would do. Time is for one core; it and memory may be off by half or double.
 
+    A large ε takes up to three times as long.
+
     Attributes:
         method: The method's name.
         epsilon: The budget, or None for a baseline with no privacy.
@@ -77,11 +79,11 @@ def plan(request: Request) -> Plan:
 def _cost(config: Config, schema: Schema, rows: int) -> tuple[float, float]:
     """Seconds and gigabytes, for start-up, the cells read and written, the pool and the GAN.
 
-    The terms are fitted to the figures in docs/accuracy.md and docs/methods.md.
+    The terms are fitted to the figures in docs/accuracy.md, at ε = 1.
     """
     columns, codes = len(schema.columns), sum(most_codes(schema))
     cells, pool = (rows + (config.rows or rows)) * columns, config.boosting.pool_size(rows)
-    pool_seconds = 3e-6 * pool * columns + 4e-3 * columns**2 + 1e-2 * codes
-    seconds = 6 + 1.5e-6 * cells + config.synthesizer().effort * pool_seconds
+    pool_seconds = 1.5e-4 * pool + 2e-3 * columns**2 + 1e-2 * codes
+    seconds = 12 + 3e-6 * cells + config.synthesizer().effort * pool_seconds
     seconds += (config.gan.steps or 0) * (3e-3 + 1e-5 * codes)
-    return seconds, 0.8 + 1.2e-8 * cells + 2.5e-8 * pool * columns
+    return seconds, 0.8 + 1.8e-8 * cells + 2.5e-8 * pool * columns
