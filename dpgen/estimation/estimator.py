@@ -138,7 +138,7 @@ class Estimator(Reweighting):
         self._start, self._numbers, self._rng = pool, columns.numbers, rng
         self._latents = torch.tensor(pool.latents, device=device)
         power = min(1.0, config.trusted_measurements * len(pool.sizes) / max(expected, 1))
-        base = [_flattened(torch.tensor(p, device=device), power) for p in pool.log_probabilities]
+        base = [_flattened(logs.to(device), power) for logs in pool.log_probabilities]
         seeded = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
         self._sampler = GibbsSampler(base, seeded)
         super().__init__(pool.codes, pool.weights, columns, config, device)

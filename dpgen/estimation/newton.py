@@ -1,16 +1,26 @@
 """The Newton step of a log-linear model on weighted rows, solved without forming its matrix."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 import torch
 
-from dpgen.marginals.counting import Incidence
 from dpgen.marginals.marginal import Marginal
 
 TINY = 1e-300
 
 Preconditioner = Callable[[torch.Tensor], torch.Tensor]
+
+
+class Linear(Protocol):
+    """A matrix at [row, cell], known by its products."""
+
+    def counts(self, weights: torch.Tensor) -> torch.Tensor:
+        """For each cell, the rows' weighted sum."""
+
+    def sums(self, values: torch.Tensor) -> torch.Tensor:
+        """For each row, the sum of its entries times the cells' values."""
 
 
 class MainEffects:
@@ -55,7 +65,7 @@ class MainEffects:
 
 
 def newton_step(
-    incidence: Incidence,
+    incidence: Linear,
     weights: torch.Tensor,
     gradient: torch.Tensor,
     penalty: torch.Tensor,

@@ -9,8 +9,7 @@ import torch
 
 from dpgen.common.types import Floats, Ints
 from dpgen.estimation.gibbs import inverse_cdf
-from dpgen.marginals.counting import CPU, chunks
-from dpgen.tables.coding import CODE
+from dpgen.marginals.counting import chunks
 
 LEAST_PROBABILITY = 1e-30  # added before a logarithm, as a softmax can round to zero
 
@@ -20,7 +19,7 @@ class Pool:
     codes: Ints
     weights: Floats
     latents: Ints
-    log_probabilities: list[Floats]  # for each column, log p(code | latent) at [latent, code]
+    log_probabilities: list[torch.Tensor]  # each column's log p(code | latent) at [latent, code]
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -30,23 +29,24 @@ class Pool:
         return [block.shape[1] for block in self.log_probabilities]
 
     @classmethod
-    def of_mixture(cls, blocks: Sequence[Floats], rows: int, rng: np.random.Generator) -> Self:
+    def of_mixture(
+        cls, blocks: Sequence[torch.Tensor], rows: int, rng: np.random.Generator
+    ) -> Self:
         """Rows from an even mixture whose latents give each column the softmax `blocks[column]`."""
-        logs = [np.log(block + LEAST_PROBABILITY, dtype=np.float32) for block in blocks]
-        latents = np.arange(rows) % len(logs[0])
-        codes = np.empty((rows, len(logs)), dtype=CODE, order="F")
+        logs, device = [(block.float() + LEAST_PROBABILITY).log() for block in blocks], blocks[0].device
+        latents = torch.arange(rows, device=device) % len(logs[0])
+        codes = torch.empty(len(logs), rows, dtype=torch.int16, device=device)
         for column, block in enumerate(logs):
-            uniforms = torch.from_numpy(rng.random(rows, dtype=np.float32))
-            for chunk in chunks(rows, block.shape[1], CPU):
-                logits = torch.from_numpy(block[latents[chunk]])
-                codes[chunk, column] = inverse_cdf(logits, uniforms[chunk]).numpy()
-        return cls(codes, np.full(rows, 1 / rows), latents, logs)
+            uniforms = torch.from_numpy(rng.random(rows, dtype=np.float32)).to(device)
+            for chunk in chunks(rows, block.shape[1], device):
+                codes[column, chunk] = inverse_cdf(block[latents[chunk]], uniforms[chunk])
+        return cls(codes.cpu().numpy().T, np.full(rows, 1 / rows), latents.cpu().numpy(), logs)
 
     @classmethod
     def independent(
         cls, proportions: Sequence[Floats], rows: int, rng: np.random.Generator
     ) -> Self:
-        return cls.of_mixture([own[None] for own in proportions], rows, rng)
+        return cls.of_mixture([torch.tensor(own[None]) for own in proportions], rows, rng)
 
     def reweighted(self, weights: Floats) -> Self:
         return replace(self, weights=weights / weights.sum())

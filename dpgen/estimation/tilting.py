@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
+from scipy.linalg import eigh
 
 from dpgen.common.types import Floats
 from dpgen.estimation.mixture import Mixture
@@ -20,6 +21,8 @@ TRUST = 0.25  # the most variance that a step adds to the log weights
 RIDGE = 0.01  # two models may ask for different values of nearly the same function
 RAKING_SWEEPS = 2
 GRAM_ROWS = 10_000
+# The squared errors, in variances of a moment, that a model may have.
+PRIORS, WITHIN_PRIORS = np.r_[0, np.geomspace(1e-7, 0.1, 200)], (0, 1e-3, 1e-2, 0.1, 1)
 MOST_SWAPPED = 0.1  # of the rows
 
 
@@ -28,7 +31,9 @@ def tilted_to_moments(
 ) -> Mixture:
     """Towards the posterior mean, under a prior whose variance the surprises estimate.
 
-    Each column keeps its own proportions, which were measured more closely.
+    A surprise may come from the rows' bins, or from the values within them. Weights can mend only
+    the first, so each has a variance of its own. Each column keeps its own proportions, which were
+    measured more closely.
     """
     statistic, weights = moments.statistic, mixture.weights / mixture.weights.sum()
     rows = mixture.decoded(mixture.codes, rng)
@@ -37,20 +42,31 @@ def tilted_to_moments(
         means += weights[start : (start := start + len(chunk))].astype(np.float32) @ statistic(
             chunk
         )
-    sample = statistic(rows.take(rng.choice(len(rows), GRAM_ROWS, p=weights)))
-    sample -= sample.mean(axis=0)
-    spreads, directions = np.linalg.eigh((sample.T @ sample).astype(float) / GRAM_ROWS)
-    surprises = (moments.sums / noisy_rows - means) @ directions
-
-    priors = np.r_[0, np.geomspace(1e-7, 0.1, 200)]
-    variances = (moments.sd / noisy_rows) ** 2 + priors[:, None] * spreads.clip(0)
-    best = (np.log(variances) + surprises**2 / variances).sum(axis=1).argmin()
-    tilt = (directions @ (priors[best] * surprises / variances[best])).astype(np.float32)
+    codes = mixture.codes[rng.choice(len(rows), GRAM_ROWS, p=weights)]
+    first, second = (statistic(mixture.decoded(codes, rng)) for _ in range(2))
+    total, within = np.cov(first.T, ddof=0), np.cov((first - second).T, ddof=0) / 2
+    surprises, noise = moments.sums / noisy_rows - means, (moments.sd / noisy_rows) ** 2
+    tilt = _likeliest_tilt(surprises, noise, *np.atleast_2d(total, within)).astype(np.float32)
     logs = np.concatenate([statistic(chunk) @ tilt for chunk in statistic.chunks(rows)])
     tilted = _reweighted(weights, logs)
     for codes in [*mixture.codes.T] * RAKING_SWEEPS:
         tilted *= (np.bincount(codes, weights) / np.bincount(codes, tilted).clip(1e-300))[codes]
     return replace(mixture, weights=tilted)
+
+
+def _likeliest_tilt(surprises: Floats, noise: float, total: Floats, within: Floats) -> Floats:
+    """For surprises of covariance noise + a · total + b · within, at the likeliest a and b."""
+    fits = []
+    for further in WITHIN_PRIORS:
+        unmendable = noise * np.eye(len(total)) + further * within
+        spreads, directions = eigh(total, unmendable)
+        own = surprises @ directions
+        variances = 1 + PRIORS[:, None] * spreads.clip(0)
+        costs = (np.log(variances) + own**2 / variances).sum(axis=1)
+        best = costs.argmin()
+        tilt = directions @ (PRIORS[best] * own / variances[best])
+        fits.append((costs[best] + np.linalg.slogdet(unmendable)[1], tilt))
+    return min(fits, key=lambda fit: fit[0])[1]
 
 
 def tilted_to_aims(rows: Table, weights: Floats, aims: Sequence[Aim], noisy_rows: int) -> Floats:

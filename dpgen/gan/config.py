@@ -30,13 +30,17 @@ def _known_loss(name: str) -> str:
 class GanConfig(Settings):
     training: Literal["dp-sgd", "pate"] = "dp-sgd"
     clipping: Literal["one-pass", "opacus"] = "one-pass"
+    rejection: Literal["calibrated", "published"] = "calibrated"
+    quadratic: Annotated[float, Field(ge=0, le=0.99)] | None = None  # of the stage's budget
+    features: Annotated[int, Field(ge=1, le=1_000)] | None = None  # the quadratic's most
+    matching_steps: Annotated[int, Field(ge=1, le=999_999)] | None = None
     conditional: bool = False
     teachers: Annotated[int, Field(ge=1, le=10_000)] | None = None
     steps: Annotated[int, Field(ge=1, le=999_999)] | None = None
-    batch_size: Annotated[int, Field(ge=1, le=16_384)] = 512
+    batch_size: Annotated[int, Field(ge=1, le=16_384)] | None = None
     checkpoints: Annotated[int, Field(ge=1, le=1_000)] = 25
-    generator_width: Width = 64
-    discriminator_width: Width = 32
+    generator_width: Width | None = None
+    discriminator_width: Width | None = None
     further_layers: Layers = ()
     latent_size: Width = 32
     loss: Annotated[str, AfterValidator(_known_loss)] = "logistic"

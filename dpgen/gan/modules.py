@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from dpgen.gan.config import BETAS, DISCRIMINATOR_DECAY, DISCRIMINATOR_LR, GENERATOR_LR
 from dpgen.gan.losses import LOSSES
+from dpgen.gan.matching import ProductLoss
 from dpgen.gan.networks import Generator, TanhGenerator, discriminator_optimizer
 from dpgen.privacy.default_discriminator import Discriminator
 from dpgen.privacy.discriminators import PrivateGradient, StepPlan
@@ -68,6 +69,7 @@ class GAN(lightning.LightningModule):
         self.generator, self.discriminator = generator, discriminator
         self.steps: int = plan.steps
         self._private, self._plan, self._rng, self._loss = private, plan, rng, LOSSES[loss]
+        self._product_loss: ProductLoss | None = None  # if the quadratic discriminator took part
         # By name, so that the handle can never reach a logger or a Lightning checkpoint.
         self.save_hyperparameters(
             {
@@ -121,6 +123,8 @@ class GAN(lightning.LightningModule):
         loss = self.generator_loss(fakes)
         # Without this the generator would swing about the noisy one-way proportions.
         anchor = self.generator.one_way_loss(probabilities)
+        if self._product_loss:
+            anchor = anchor + self._product_loss(probabilities)
         for_generator.zero_grad()
         trained = [weights for weights in self.generator.parameters() if weights.requires_grad]
         self.manual_backward(loss + anchor, inputs=trained)

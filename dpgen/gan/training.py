@@ -25,14 +25,12 @@ from dpgen.gan.checkpoints import Checkpoint
 from dpgen.gan.config import GanConfig
 from dpgen.gan.modules import DPGAN, GAN, PATEGAN
 from dpgen.gan.networks import Generator, Prior, seeded
-from dpgen.marginals.signal import signal
+from dpgen.gan.scale import LEAST_STEPS, Scale
 from dpgen.privacy.discriminators import StepPlan
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.teachers import WIDTH, VotePlan
 
-SIGNAL_PER_STEP = 10
-LEAST_STEPS = 100
 PATE_STEPS = 400
 ROWS_A_TEACHER = 40
 MOST_TEACHERS = 1_000
@@ -46,11 +44,6 @@ MODULES = {"dp-sgd": DPGAN, "pate": PATEGAN}
 HIDDEN_VARIABLES = ("PL_", "SLURM_NTASKS")
 
 
-def default_steps(noisy_rows: int, allowance: Allowance, most: int) -> int:
-    """More steps only split the same evidence more finely, so their number follows it."""
-    return int(np.clip(signal(noisy_rows, allowance.rho) / SIGNAL_PER_STEP, LEAST_STEPS, most))
-
-
 def default_teachers(noisy_rows: int, inputs: int) -> int:
     """Many, as the noise on the votes does not grow with their number."""
     most = min(MOST_TEACHERS, MOST_TEACHER_WEIGHTS // (inputs * WIDTH))
@@ -59,22 +52,21 @@ def default_teachers(noisy_rows: int, inputs: int) -> int:
 
 def planned_gan(
     config: GanConfig,
+    scale: Scale,
     pair: tuple[Generator, nn.Module],
     private: PrivateCodes,
     noisy_rows: int,
     allowance: Allowance,
     prior: Prior,
     rng: torch.Generator,
-    most_steps: int,
     module: type[GAN] | None = None,
 ) -> GAN:
     plan: VotePlan | StepPlan
     if config.training == "pate":
         teachers = config.teachers or default_teachers(noisy_rows, sum(private.sizes))
-        plan = VotePlan(allowance, config.steps or PATE_STEPS, config.batch_size, teachers)
+        plan = VotePlan(allowance, config.steps or PATE_STEPS, scale.batch_size, teachers)
     else:
-        steps = config.steps or default_steps(noisy_rows, allowance, most_steps)
-        plan = private.plan_steps(allowance, steps, config.batch_size, noisy_rows, config.clip)
+        plan = private.plan_steps(allowance, scale.steps, scale.batch_size, noisy_rows, config.clip)
         plan = replace(plan, opacus=config.clipping == "opacus")
     return (module or MODULES[config.training])(
         *pair,

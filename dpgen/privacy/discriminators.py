@@ -1,4 +1,4 @@
-"""The two ways that a discriminator meets the private rows: a DP-SGD step, and a selection.
+"""How a discriminator meets the private rows: a DP-SGD step, a selection, or a histogram.
 
 The caller's networks keep no row, activation or gradient without noise, and no hook or code of the
 user's runs on one. So they are safe to save and to train against.
@@ -14,6 +14,7 @@ from torch import nn
 
 from dpgen.common.errors import OptionError
 from dpgen.common.types import Floats, Ints
+from dpgen.marginals.counting import chunks
 from dpgen.marginals.one_hot import detached_copy, device_of, one_hot, positions_of
 from dpgen.privacy.curator import Curator, finite
 from dpgen.privacy.default_discriminator import (
@@ -28,8 +29,7 @@ from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.mechanisms import SubsampledGaussian
 
 PROBE_ROWS = 8
-
-CHUNK_CELLS = 2**20
+LEAST_GAP = 0.01  # between two knots, on outputs that lie in [0, 1]
 
 Logits: TypeAlias = Callable[[torch.Tensor], torch.Tensor]
 
@@ -155,9 +155,39 @@ class PrivateGradient:
             public.grad = part.view_as(public)
 
 
-def realness(discriminators: Sequence[nn.Module], codes: Ints, sizes: Sequence[int]) -> Floats:
-    """Each discriminator's output for each of some public rows."""
-    return np.concatenate(list(_outputs(discriminators, codes, sizes, lambda own: own)), axis=1)
+def public_outputs(
+    discriminators: Sequence[nn.Module], codes: Ints, sizes: Sequence[int]
+) -> Iterator[torch.Tensor]:
+    """Each discriminator's output for some public rows, in chunks at [discriminator, row]."""
+    return _outputs(discriminators, codes, sizes, lambda own: own)
+
+
+def realness(
+    discriminators: Sequence[nn.Module], mixing: torch.Tensor, codes: Ints, sizes: Sequence[int]
+) -> torch.Tensor:
+    """The discriminators' weighted mean output for each of some public rows."""
+    return torch.cat([mixing @ each for each in public_outputs(discriminators, codes, sizes)])
+
+
+def hats(outputs: torch.Tensor, knots: torch.Tensor) -> torch.Tensor:
+    """At [row, knot]: each row's unit mass, divided between the knots on its two sides.
+
+    A hard bin would let a rounding error move a whole row, so no slope is steep either.
+    """
+    passed = ((outputs[:, None] - knots[:-1]) / knots.diff().clamp(min=LEAST_GAP)).clamp(0, 1)
+    ends = torch.ones_like(outputs)[:, None]
+    return -passed.diff(dim=1, prepend=ends, append=0 * ends)
+
+
+def _private_outputs(
+    discriminators: Sequence[nn.Module], codes: Ints, sizes: Sequence[int]
+) -> Iterator[torch.Tensor]:
+    def row_by_row(network: nn.Module) -> Logits:
+        from dpgen.privacy.opacus_clipping import RowByRow
+
+        return RowByRow(network, sum(sizes))
+
+    return _outputs(discriminators, codes, sizes, row_by_row)
 
 
 @torch.no_grad()
@@ -166,25 +196,23 @@ def _outputs(
     codes: Ints,
     sizes: Sequence[int],
     guarded: Callable[[nn.Module], Logits],
-) -> Iterator[Floats]:
+) -> Iterator[torch.Tensor]:
     """In chunks at [discriminator, row]. Each lies in [0, 1], whatever the weights are.
 
     A network that is not the built-in one is called through `guarded`.
     """
     own = [None if is_built_in(network) else guarded(network) for network in discriminators]
     device = device_of(discriminators[0])
-    step = max(
-        1, CHUNK_CELLS // (sum(sizes) if own.count(None) < len(own) else len(sizes) + len(own))
-    )
-    for start in range(0, len(codes), step):
-        chunk, logits = codes[start : start + step], []
+    width = sum(sizes) if own.count(None) < len(own) else len(sizes) + len(own)
+    for rows in chunks(len(codes), width, device):
+        chunk, logits = codes[rows], []
         positions = positions_of(chunk, sizes, device)
         for network, scorer in zip(discriminators, own, strict=True):
             if scorer is None:
                 logits.append(cast(Discriminator, network).of_positions(positions))
             else:
                 logits.append(scorer(one_hot(chunk, sizes, device)).reshape(len(chunk)))
-        yield torch.stack(logits).float().nan_to_num().sigmoid().cpu().numpy()
+        yield torch.stack(logits).float().nan_to_num().sigmoid()
 
 
 class DiscriminatorChoice:
@@ -198,15 +226,28 @@ class DiscriminatorChoice:
         curator: Curator,
         discriminators: Sequence[nn.Module],
     ) -> None:
-        def row_by_row(network: nn.Module) -> Logits:
-            from dpgen.privacy.opacus_clipping import RowByRow
-
-            return RowByRow(network, sum(sizes))
-
         self._curator, self._real_totals = curator, np.zeros(len(discriminators))
-        for outputs in _outputs(discriminators, codes, sizes, row_by_row):
-            self._real_totals += outputs.sum(axis=1, dtype=float)
+        for outputs in _private_outputs(discriminators, codes, sizes):
+            self._real_totals += outputs.double().sum(dim=1).cpu().numpy()
 
     def choose(self, mixture_totals: Floats, allowance: Allowance) -> int:
         """A new row raises every score by 0 to 1, so the changes span 1."""
         return self._curator.choose(self._real_totals - finite(mixture_totals), 1.0, allowance)
+
+
+@isolated()
+def noisy_histogram(
+    codes: Ints,
+    sizes: Sequence[int],
+    curator: Curator,
+    discriminators: Sequence[nn.Module],
+    mixing: torch.Tensor,
+    knots: torch.Tensor,
+    allowance: Allowance,
+) -> tuple[Floats, float]:
+    """The noisy sum of the rows' `hats`, and the noise's sd. The curator clips each row's."""
+    vectors = (
+        hats(mixing.detach() @ outputs, knots.detach()).cpu().numpy()
+        for outputs in _private_outputs(discriminators, codes, sizes)
+    )
+    return curator.vector_sum(vectors, len(knots), allowance, "outputs")

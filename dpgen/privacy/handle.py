@@ -5,6 +5,7 @@ a sensitivity: each bounds one row's effect itself, whatever it is given.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -18,8 +19,14 @@ from dpgen.marginals.one_hot import block_starts
 from dpgen.marginals.strategy import STRATEGY_WEIGHT
 from dpgen.privacy.best_mixture import best_mixture_error
 from dpgen.privacy.curator import Curator, finite
-from dpgen.privacy.discriminators import DiscriminatorChoice, PrivateGradient, StepPlan
+from dpgen.privacy.discriminators import (
+    DiscriminatorChoice,
+    PrivateGradient,
+    StepPlan,
+    noisy_histogram,
+)
 from dpgen.privacy.ledger import Allowance
+from dpgen.privacy.quadratic_discriminator import Features, noisy_products
 from dpgen.privacy.teachers import Teachers, VotePlan
 
 
@@ -132,8 +139,25 @@ class PrivateCodes:
     def gradient_of(self, discriminator: nn.Module, plan: StepPlan) -> PrivateGradient:
         return PrivateGradient(self._rows.codes, self.sizes, self._curator, discriminator, plan)
 
+    def products(self, features: Features, plan: StepPlan) -> torch.Tensor:
+        """The quadratic discriminator's gradient, summed over the real rows of one step."""
+        own = replace(features, sizes=self.sizes)
+        step = plan.clip, self._curator, plan.mechanism, plan.stage
+        return noisy_products(self._rows.codes, own, *step)
+
     def choice_among(self, discriminators: Sequence[nn.Module]) -> DiscriminatorChoice:
         return DiscriminatorChoice(self._rows.codes, self.sizes, self._curator, discriminators)
+
+    def histogram_of(
+        self,
+        discriminators: Sequence[nn.Module],
+        mixing: torch.Tensor,
+        knots: torch.Tensor,
+        allowance: Allowance,
+    ) -> tuple[Floats, float]:
+        """How many rows the discriminators' weighted mean output puts near each knot, and the sd."""
+        rows = self._rows.codes, self.sizes, self._curator
+        return noisy_histogram(*rows, discriminators, mixing, knots, allowance)
 
 
 def dependence(counts: Floats) -> float:

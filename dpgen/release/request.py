@@ -54,12 +54,13 @@ def settled_config(request: Request) -> Config:
     method = config.synthesizer()
     if method.perturbs_rows:
         return config
-    defaults = dict(method.fractions) | analyses.default_fractions(config, request.schema)
+    defaults = dict(method.planned_fractions()) | analyses.default_fractions(config, request.schema)
     if request.schema.undeclared:
         defaults[domains.STAGE] = domains.default_fraction(request.schema)
     given = config.budget.model_dump(exclude_none=True)
     fractions = {stage: given.get(stage, default) for stage, default in defaults.items()}
-    adapt = fractions == defaults if config.adapt_budget is None else config.adapt_budget
+    as_default = all(fractions[stage] in (0, default) for stage, default in defaults.items())
+    adapt = as_default if config.adapt_budget is None else config.adapt_budget
     seed = secrets.randbits(32) if config.seed is None else config.seed
     # A workload names written columns that are modelled too.
     method = method.settled(Modelling.of(request.schema).schema.only(request.schema.columns), seed)

@@ -1,26 +1,34 @@
 """The default method: a DP-GAN, Post-GAN Boosting, marginal rounds, then rejection sampling."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
+import torch
 
 from dpgen.common.errors import OptionError
 from dpgen.estimation.config import EstimatorConfig
 from dpgen.estimation.estimator import Estimator
 from dpgen.estimation.pool import Pool
-from dpgen.gan.networks import Prior
+from dpgen.gan.networks import Prior, new_pair
+from dpgen.gan.rejection import calibration, radial_discriminator, reject_as_published, standardise, train_against
+from dpgen.gan.scale import Scale
+from dpgen.gan.tilting import tilted
 from dpgen.marginals.signal import signal
+from dpgen.privacy.default_discriminator import Discriminator
+from dpgen.privacy.discriminators import realness
 from dpgen.privacy.ledger import Allowance
-from dpgen.synthesizers.gans import GanMethod
+from dpgen.synthesizers.gans import GanMethod, Trained, ordered_bins
 from dpgen.synthesizers.interface import Budget, PrivateData
 from dpgen.synthesizers.marginal_rounds import MarginalRounds
 from dpgen.synthesizers.method import Fitted
 from dpgen.synthesizers.options import MarginalsConfig, StructureConfig
 from dpgen.tables.schema import Schema
 
-# The split follows the whole budget's signal for each column, on a log scale. With little, the
-# columns' own counts and the GAN pay best. With much, the marginal rounds do.
-SIGNALS = (11, 50, 150)
+MOST_GAN_SIGNAL = 100  # for each column, as far as the GAN's size goes
+CRITIC_SIGNAL = 1_000  # rejection's for each column, from which it trains its discriminator
+CALIBRATING = 0.03  # of rejection's budget, where it does
+HISTOGRAM_SIGNAL = 100
 MOST_HANDED_OVER = 0.85  # of the marginal rounds' fraction
 
 
@@ -35,7 +43,8 @@ class BoostedGan(GanMethod):
         "moments": 0.12,
     }
     optional_stages = True
-    most_steps = 150  # with the signal for more, the marginal rounds overrule the generator
+    quadratic = 0.95
+    most_features = 48
 
     marginals: MarginalsConfig = MarginalsConfig()
     estimator: EstimatorConfig = EstimatorConfig()
@@ -49,7 +58,8 @@ class BoostedGan(GanMethod):
             data._columns, data._codes, allowance, self.marginals, workload, data.rng
         )
         particles = config.particles(data.noisy_rows, rounds.sd, size)
-        start = self._starting_pool(data, budget, particles)
+        gan = self.train_gan(data, budget) if budget._has("gan") else None
+        start = self._starting_pool(data, budget, gan, particles)
 
         _, report = budget._stage("marginals")
         estimator = Estimator(start, data._columns, config, data.rng, data._device, rounds.rounds)
@@ -57,19 +67,55 @@ class BoostedGan(GanMethod):
         estimator.settle(size)
         report(rounds.rounds + 1, rounds.rounds + 1)  # settling counts as the last round
         if budget._has("rejection"):
-            estimator.weights = self.reject_afresh(data, budget, estimator.pool).weights
-        # Fitting last leaves the new discriminator only what the marginals did not measure.
+            estimator.weights = self._rejected(data, budget, estimator.pool).weights
+        # Fitting after it leaves rejection only what the marginals did not measure.
         estimator.finish()
         pool = estimator.pool
-        return Fitted(pool.codes, pool.weights, measured=measured, networks=self.architecture(data))
+        if gan and budget._has("boosting"):
+            pool = tilted(pool, gan.evidence_on(pool), data._device)
+        networks = gan.architecture if gan else None
+        return Fitted(pool.codes, pool.weights, measured=measured, networks=networks)
 
-    def _starting_pool(self, data: PrivateData, budget: Budget, size: int) -> Pool:
-        if not budget._has("gan"):
+    def _starting_pool(
+        self, data: PrivateData, budget: Budget, gan: Trained | None, size: int
+    ) -> Pool:
+        if gan is None:
             return Pool.independent(data.proportions, size, data.rng)
-        checkpoints = self.train_gan(data, budget)
         if not budget._has("boosting"):
-            return self.draw_pool(data, checkpoints, size)
-        return self.boost(data, budget, checkpoints, size)[0]
+            return self.draw_pool(data, gan.checkpoints, size)
+        return self.boost(data, budget, gan, size)[0]
+
+    def _rejected(self, data: PrivateData, budget: Budget, pool: Pool) -> Pool:
+        """By a new discriminator, as the GAN's never met this pool. Training one takes much signal."""
+        allowance, report = budget._stage("rejection")
+        whole, rows = torch.ones(1, device=data._device), data.noisy_rows
+        if self.gan.rejection == "published":
+            critic = self._critic(data, pool, allowance, report)
+            return reject_as_published(pool, realness([critic], whole, pool.codes, pool.sizes))
+        if signal(rows, allowance.rho) / len(data.sizes) > CRITIC_SIGNAL:
+            critic = self._critic(data, pool, allowance.part(1 - CALIBRATING), report)
+            allowance = allowance.part(CALIBRATING)
+        else:
+            critic = radial_discriminator(data.proportions, ordered_bins(data), data._device)
+        standardise(critic, pool, data.rng)
+        judged = calibration(pool, [critic], whole, data._codes, rows, allowance)
+        report(1, 1)
+        return tilted(pool, [judged], data._device)
+
+    def _critic(self, data: PrivateData, pool: Pool, allowance: Allowance, report) -> Discriminator:
+        scale = super().scale(data, allowance, 0).under(self.gan)
+        plan = data._codes.plan_steps(allowance, scale.steps, scale.batch_size, data.noisy_rows)
+        prior = self.prior(data, allowance)
+        _, critic = new_pair(self.architecture(data, scale), data.proportions, data.rng, prior)
+        assert isinstance(critic, Discriminator)
+        train_against(pool, critic.to(data._device), data._codes, plan, data.rng, report)
+        return critic
+
+    def scale(self, data: PrivateData, allowance: Allowance, quadratic: float) -> Scale:
+        """With the signal for a larger GAN, the marginal rounds overrule its generator."""
+        columns = len(data.sizes)
+        capped = min(signal(data.noisy_rows, allowance.rho), MOST_GAN_SIGNAL * columns)
+        return Scale.given(capped, columns, quadratic)
 
     @property
     def most_bins(self) -> int:
@@ -93,15 +139,29 @@ class BoostedGan(GanMethod):
     def adapted_fractions(
         self, fractions: Mapping[str, float], noisy_rows: int, columns: int, rho: float
     ) -> Mapping[str, float]:
-        """The columns and the GAN take budget from the marginal rounds, or give it to them."""
-        where = np.log(signal(noisy_rows, rho) / columns), np.log(SIGNALS)
-        narrow = np.interp(columns, (2, 14), (1.7, 0.6))  # few columns have little dependence
-        wide = np.interp(columns, (12, 24), (1, 3.5))  # a GAN learns many weak interactions at once
+        """The other stages take budget from the marginal rounds, or give it to them."""
+        whole = signal(noisy_rows, rho)
+
+        def by_signal(signals: tuple[float, ...], factors: tuple[float, ...]) -> float:
+            """By the signal for each column, on a log scale."""
+            return float(np.interp(np.log(whole / columns), np.log(signals), factors))
+
+        def by_columns(counts: tuple[float, ...], factors: tuple[float, ...]) -> float:
+            return float(np.interp(columns, counts, factors))
+
+        # Few columns have little dependence, so their own counts matter more.
+        narrow = by_columns((2, 14), (1.7, 0.6))
+        # The GAN learns many weak interactions at once. That pays where the rounds cannot reach
+        # each pair of many columns, and until noise swamps it too.
+        gan = by_signal((2, 10, 30, 300, 2_500), (1, 4.2, 4.2, 1, 0.4))
+        # Rejection needs one histogram that stands clear of its noise, and gains with the columns.
+        enough = (HISTOGRAM_SIGNAL / whole) ** 2 / self.fractions["rejection"]
         factors = {
-            "columns": np.interp(*where, (2.5, 2, narrow)),
-            "gan": np.interp(*where, (wide, 1, 0.25)),
+            "columns": by_signal((11, 50, 150), (2.5, 2, narrow)),
+            "gan": min(gan, by_columns((8, 16, 26), (0.3, 2, 4.2))),
+            "rejection": min(max(enough, 0.4), by_columns((12, 24), (0.4, 6))),
         }
-        taken = {stage: float(factor - 1) * fractions[stage] for stage, factor in factors.items()}
+        taken = {stage: (factor - 1) * fractions[stage] for stage, factor in factors.items()}
         most = MOST_HANDED_OVER * fractions["marginals"]
         scale = most / max(sum(taken.values()), most)
         taken["marginals"] = -sum(taken.values())

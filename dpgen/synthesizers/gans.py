@@ -1,19 +1,20 @@
 """DP-GAN and PATE-GAN, with or without Post-GAN Boosting and rejection sampling."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 from dpgen.common.errors import OptionError
-from dpgen.common.types import Floats
 from dpgen.estimation.pool import Pool
-from dpgen.gan.boosting import generated_pool, post_gan_boosting, reject, train_against
+from dpgen.gan.boosting import generated_pool, post_gan_boosting
 from dpgen.gan.checkpoints import Checkpoint
 from dpgen.gan.config import GanConfig
 from dpgen.gan.losses import LOSSES
+from dpgen.gan.matching import fit_to_products
 from dpgen.gan.networks import (
     FINE_TUNING,
     Architecture,
@@ -23,7 +24,11 @@ from dpgen.gan.networks import (
     seeded,
     torch_rng,
 )
-from dpgen.privacy.default_discriminator import Discriminator
+from dpgen.gan.products import NoisyProducts, measure_products
+from dpgen.gan.rejection import calibration, reject_as_published
+from dpgen.gan.scale import Scale
+from dpgen.gan.tilting import NoisyMeans, product_means, tilted
+from dpgen.marginals.signal import signal
 from dpgen.privacy.discriminators import check_discriminator, realness
 from dpgen.privacy.isolation import full_precision
 from dpgen.privacy.ledger import Allowance
@@ -32,7 +37,26 @@ from dpgen.synthesizers.method import Fitted, Method, most_codes
 from dpgen.synthesizers.options import BoostingConfig
 from dpgen.tables.schema import Category, Schema
 
-REJECTION_STEPS = 50
+FT = 0.03
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What the GAN's stage leaves."""
+
+    architecture: Architecture
+    checkpoints: Sequence[Checkpoint]
+    products: NoisyProducts | None
+
+    @property
+    def discriminators(self) -> list[nn.Module]:
+        return [checkpoint.discriminator for checkpoint in self.checkpoints]
+
+    def evidence_on(self, pool: Pool) -> list[NoisyMeans]:
+        return [product_means(pool, self.products)] if self.products else []
+
+    def fitted(self, pool: Pool) -> Fitted:
+        return Fitted(pool.codes, pool.weights, networks=self.architecture)
 
 
 class GanMethod(Method):
@@ -41,8 +65,10 @@ class GanMethod(Method):
     fractions = {"count": 0.01, "columns": 0.19, "gan": 0.8}
     public_rows = "optional"
     trains_gan = True
-    most_steps: ClassVar[int] = 2_000  # of DP-SGD, unless the config gives their number
-    needs_odds: ClassVar[bool] = False  # it rejects rows by the GAN's own discriminators
+    # The defaults of `gan.quadratic` and `gan.features`.
+    quadratic: ClassVar[float] = 0
+    most_features: ClassVar[int] = 256
+    rejects_by_gan: ClassVar[bool] = False  # by the GAN's own discriminators
 
     gan: GanConfig = GanConfig()
     boosting: BoostingConfig = BoostingConfig()
@@ -57,15 +83,21 @@ class GanMethod(Method):
     def uses_dp_sgd(self) -> bool:
         return self.gan.training == "dp-sgd"
 
+    def planned_fractions(self) -> Mapping[str, float]:
+        unused = self.rejects_by_gan and self.gan.rejection == "published"
+        return {s: part for s, part in self.fractions.items() if not (unused and s == "rejection")}
+
     def check(self, schema: Schema) -> None:
         super().check(schema)
         self.check_gan(schema)
 
     def check_gan(self, schema: Schema) -> None:
         gan = self.gan
-        if self.needs_odds and not LOSSES[gan.loss].gives_odds:
+        if self.rejects_by_gan and not LOSSES[gan.loss].gives_odds:
             problem = f"rejection sampling needs log odds, which gan.loss {gan.loss} does not give."
             raise OptionError("config", f"{problem} Use the logistic loss, or dpgan or pgb.")
+        if gan.quadratic and gan.training == "pate":
+            raise OptionError("config", "gan.quadratic is for DP-SGD, and not for PATE.")
         if gan.conditional:
             if not isinstance(schema.columns.get(schema.target or ""), Category):
                 problem = "needs a schema whose 'target' is a category."
@@ -99,39 +131,68 @@ class GanMethod(Method):
                 check_discriminator(discriminator, sizes, LOSSES[self.gan.loss].discriminator)
             Checkpoint.snapshot(0, generator, discriminator).to_bytes()
 
-    def architecture(self, data: PrivateData) -> Architecture:
-        gan, coding = self.gan, data._columns.coding
-        bins = [len(coding.bins[n].starts) - 1 if n in coding.bins else 0 for n in data.names]
+    def architecture(self, data: PrivateData, scale: Scale) -> Architecture:
+        gan, target = self.gan, data._columns.coding.schema.target
         return Architecture(
             data.sizes,
             gan.latent_size,
-            gan.generator_width,
-            gan.discriminator_width,
-            data.names.index(str(coding.schema.target)) if gan.conditional else None,
-            tuple(count if count > 2 else 0 for count in bins),  # two bins have no order to learn
+            scale.generator_width,
+            scale.discriminator_width,
+            data.names.index(str(target)) if gan.conditional else None,
+            ordered_bins(data),
             gan.further_layers,
         )
+
+    def scale(self, data: PrivateData, allowance: Allowance, quadratic: float) -> Scale:
+        return Scale.given(signal(data.noisy_rows, allowance.rho), len(data.sizes), quadratic)
+
+    def quadratic_fraction(self, data: PrivateData) -> float:
+        """By default none where it would hide the user's own training, or undo a public fit."""
+        if self.gan.quadratic is not None:
+            return self.gan.quadratic
+        own = self.discriminator or self.module or data._public is not None
+        return 0 if own or self.gan.training == "pate" else self.quadratic
 
     def prior(self, data: PrivateData, allowance: Allowance) -> Prior:
         if data._public is not None:  # public rows are evidence that the budget does not count
             return Prior()
         return Prior.given(data.noisy_rows, len(data.sizes), allowance)
 
-    def train_gan(self, data: PrivateData, budget: Budget) -> list[Checkpoint]:
+    def train_gan(self, data: PrivateData, budget: Budget) -> Trained:
+        """The generator meets public rows, the quadratic discriminator, and then the neural one."""
         from dpgen.gan.training import checkpoints_of, planned_gan  # Lightning is slow to load
 
         allowance, report = budget._stage("gan")
-        config, prior = self.gan, self.prior(data, allowance)
-        own = self.generator, self.discriminator
-        pair = new_pair(self.architecture(data), data.proportions, data.rng, prior, *own)
+        config, prior, quadratic = self.gan, self.prior(data, allowance), self.quadratic_fraction(data)
+        scale = self.scale(data, allowance, quadratic).under(config)
+        architecture, own = self.architecture(data, scale), (self.generator, self.discriminator)
+        pair = new_pair(architecture, data.proportions, data.rng, prior, *own)
         rng = torch_rng(data.rng, data._device)
         if data._public is not None:
             fit_to_public_rows(pair[0], data._public, data.rng)
-            config = config.model_copy(update={"generator_lr": FINE_TUNING * config.generator_lr})
+        products = product_loss = None
+        if quadratic:
+            products = measure_products(
+                data._codes,
+                data.proportions,
+                architecture.ordered,
+                data.noisy_rows,
+                allowance.part(quadratic),
+                config.features or self.most_features,
+                data.rng,
+                data._device,
+            )
+            matching = scale.matching_steps, scale.matching_rate
+            product_loss = fit_to_products(pair[0].to(data._device), products, *matching, rng)
+            allowance, prior = allowance.part(1 - quadratic), Prior()  # decay would undo the fit
+        if products or data._public is not None:
+            config = config.model_copy(update={"generator_lr": FT * config.generator_lr})
         given = data._codes, data.noisy_rows, allowance, prior, rng
-        gan = planned_gan(config, pair, *given, self.most_steps, self.module)
+        gan = planned_gan(config, scale, pair, *given, self.module)
+        gan._product_loss = product_loss
         watching = data._save, report, self.callbacks, self.logger
-        return checkpoints_of(gan, config.checkpoints, data._device, *watching)
+        checkpoints = checkpoints_of(gan, config.checkpoints, data._device, *watching)
+        return Trained(architecture, checkpoints, products)
 
     def draw_pool(
         self, data: PrivateData, checkpoints: Sequence[Checkpoint], most_rows: int | None = None
@@ -142,17 +203,13 @@ class GanMethod(Method):
         return generated_pool(generators, data.sizes, min(rows, most_rows or rows), data.rng)
 
     def boost(
-        self,
-        data: PrivateData,
-        budget: Budget,
-        checkpoints: Sequence[Checkpoint],
-        most_rows: int | None = None,
-    ) -> tuple[Pool, Floats]:
-        """The boosted pool, and the average chosen discriminator's output on its rows."""
+        self, data: PrivateData, budget: Budget, gan: Trained, most_rows: int | None = None
+    ) -> tuple[Pool, Tensor]:
+        """The boosted pool, and each discriminator's part in the average of those chosen."""
         allowance, report = budget._stage("boosting")
         return post_gan_boosting(
-            self.draw_pool(data, checkpoints, most_rows),
-            [checkpoint.discriminator for checkpoint in checkpoints],
+            self.draw_pool(data, gan.checkpoints, most_rows),
+            gan.discriminators,
             data._codes,
             data.noisy_rows,
             allowance,
@@ -161,26 +218,37 @@ class GanMethod(Method):
             report,
         )
 
-    def reject_afresh(self, data: PrivateData, budget: Budget, pool: Pool) -> Pool:
-        """Rejection sampling by a new built-in discriminator, as the GAN's never met this pool."""
+    def reject(
+        self,
+        data: PrivateData,
+        budget: Budget,
+        pool: Pool,
+        discriminators: Sequence[nn.Module],
+        mixing: Tensor,
+        evidence: Sequence[NoisyMeans] = (),
+    ) -> Pool:
+        """Rejection by a mean of the GAN's discriminators. The pool is held to any `evidence` too."""
+        if self.gan.rejection == "published":
+            outputs = realness(discriminators, mixing, pool.codes, pool.sizes)
+            return tilted(reject_as_published(pool, outputs), evidence, data._device)
         allowance, report = budget._stage("rejection")
-        private, rng = data._codes, data.rng
-        plan = private.plan_steps(allowance, REJECTION_STEPS, self.gan.batch_size, data.noisy_rows)
-        prior = self.prior(data, allowance)
-        _, critic = new_pair(self.architecture(data), data.proportions, rng, prior)
-        assert isinstance(critic, Discriminator)
-        train_against(pool, critic.to(data._device), private, plan, prior, rng, report)
-        return reject(pool, realness([critic], pool.codes, pool.sizes)[0])
+        judged = calibration(pool, discriminators, mixing, data._codes, data.noisy_rows, allowance)
+        report(1, 1)
+        return tilted(pool, [*evidence, judged], data._device)
 
-    def fitted(self, data: PrivateData, pool: Pool) -> Fitted:
-        return Fitted(pool.codes, pool.weights, networks=self.architecture(data))
+
+def ordered_bins(data: PrivateData) -> tuple[int, ...]:
+    """For each column, how many of its codes are a number's bins. Two have no order to learn."""
+    counts = (len(data._columns.numbers.get(at, ())) for at in range(len(data.sizes)))
+    return tuple(count if count > 2 else 0 for count in counts)
 
 
 class DpGan(GanMethod):
     """Rows from the last generator of a GAN whose discriminator is trained by DP-SGD."""
 
     def fit(self, data: PrivateData, budget: Budget) -> Fitted:
-        return self.fitted(data, self.draw_pool(data, self.train_gan(data, budget)[-1:]))
+        gan = self.train_gan(data, budget)
+        return gan.fitted(self.draw_pool(data, gan.checkpoints[-1:]))
 
 
 class PateGan(DpGan):
@@ -198,25 +266,36 @@ class PateGan(DpGan):
 
 
 class DpGanWithRejection(GanMethod):
-    needs_odds = True
+    fractions = {"count": 0.01, "columns": 0.19, "gan": 0.78, "rejection": 0.02}
+    rejects_by_gan = True
 
     def fit(self, data: PrivateData, budget: Budget) -> Fitted:
-        last = self.train_gan(data, budget)[-1]
-        pool = self.draw_pool(data, [last])
-        outputs = realness([last.discriminator], pool.codes, pool.sizes)[0]
-        return self.fitted(data, reject(pool, outputs))
+        gan = self.train_gan(data, budget)
+        pool, whole = self.draw_pool(data, gan.checkpoints[-1:]), torch.ones(1, device=data._device)
+        return gan.fitted(self.reject(data, budget, pool, gan.discriminators[-1:], whole))
 
 
 class PostGanBoosting(GanMethod):
-    fractions = {"count": 0.01, "columns": 0.19, "gan": 0.7, "boosting": 0.1}
+    fractions = {"count": 0.01, "columns": 0.19, "gan": 0.77, "boosting": 0.03}
+    quadratic = 0.8
+
+    @property
+    def most_bins(self) -> int:
+        return BINS
 
     def fit(self, data: PrivateData, budget: Budget) -> Fitted:
-        pool, _ = self.boost(data, budget, self.train_gan(data, budget))
-        return self.fitted(data, pool)
+        gan = self.train_gan(data, budget)
+        pool, _ = self.boost(data, budget, gan)
+        return gan.fitted(tilted(pool, gan.evidence_on(pool), data._device))
 
 
 class PostGanBoostingWithRejection(PostGanBoosting):
-    needs_odds = True
+    fractions = PostGanBoosting.fractions | {"gan": 0.76, "rejection": 0.01}
+    rejects_by_gan = True
 
     def fit(self, data: PrivateData, budget: Budget) -> Fitted:
-        return self.fitted(data, reject(*self.boost(data, budget, self.train_gan(data, budget))))
+        gan = self.train_gan(data, budget)
+        pool, mixing = self.boost(data, budget, gan)
+        evidence = gan.evidence_on(pool)
+        return gan.fitted(self.reject(data, budget, pool, gan.discriminators, mixing, evidence))
+BINS=20

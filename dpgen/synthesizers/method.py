@@ -87,6 +87,10 @@ class Method(Settings, Synthesizer):
                 "Give workload fewer 'ways', or list its 'sets'.",
             )
 
+    def planned_fractions(self) -> Mapping[str, float]:
+        """The default fractions of the stages that these options call for."""
+        return self.fractions
+
     def adapted_fractions(
         self, fractions: Mapping[str, float], noisy_rows: int, columns: int, rho: float
     ) -> Mapping[str, float]:
