@@ -8,7 +8,8 @@ that does not use dpgen: given such a folder and a synthetic CSV, it prints its 
 
 TABLE, EPSILON and METHOD may each be a list with commas. A METHOD is one of:
     a method of dpgen
-    no-gan, no-boosting, no-rejection   the default, with that share given to the marginal rounds
+    no-boosting, no-rejection           the default, with a budget of 0 for that stage
+    control                             for both and the GAN. no-gan keeps rejection
     peer=NAME                           runs `PYTHON RUNNER NAME TABLE EPSILON OUT.csv`
     binned=NAME                         the same peer, on dpgen's private bins
 """
@@ -23,32 +24,25 @@ from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 
-import numpy as np
 import yaml
 from _processes import print_row, timed, train_command
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.metrics import roc_auc_score
-
-from dpgen.synthesizers.registry import method_class
-from dpgen.tables.read import read_table
-from dpgen.tables.schema import load_schema
-from dpgen.tables.source import Dialect
 
 CASES = ["adult,acs,framingham,gaussians25:1:boosted-gan", "titanic:2:boosted-gan"]
 LEFT_OUT = {
+    "control": ("gan", "boosting", "rejection"),
     "no-gan": ("gan", "boosting"),
     "no-boosting": ("boosting",),
     "no-rejection": ("rejection",),
 }
 SCORES = {
     "tvd3": "Three-way error",
+    "correlation": "Correlation error",
     "auc_gbm": "Boosted-tree AUC",
     "detection": "Detection AUC",
     "quality": "Mode quality",
     "k_marginal": "NIST's score",
     "impossible": "Impossible rows",
 }
-MOST_DETECTED_ROWS = 10_000
 
 
 def command(method: str, table: Path, epsilon: str, run: Path, peer: list[str]) -> list[object]:
@@ -60,23 +54,9 @@ def command(method: str, table: Path, epsilon: str, run: Path, peer: list[str]) 
         return [*binning * (kind == "binned"), *peer, name, table, epsilon, run / "synthetic.csv"]
     if method not in LEFT_OUT:
         return [*train_command(table, epsilon, run), "--method", method]
-    shares = dict(method_class("boosted-gan").fractions)
-    for stage in LEFT_OUT[method]:
-        shares["marginals"], shares[stage] = shares["marginals"] + shares[stage], 0
-    run.with_suffix(".yaml").write_text(yaml.safe_dump({"budget": shares, "adapt_budget": True}))
+    budget = dict.fromkeys(LEFT_OUT[method], 0)
+    run.with_suffix(".yaml").write_text(yaml.safe_dump({"budget": budget}))
     return [*train_command(table, epsilon, run), "--config", run.with_suffix(".yaml")]
-
-
-def detection(table: Path, synthetic: Path) -> float:
-    """The held-out AUC of boosted trees that tell real rows from synthetic. The best is 0.5."""
-    schema, rng = load_schema(table / "schema.yaml"), np.random.default_rng(0)
-    real, fake = (
-        rng.permutation(read_table(path, schema, Dialect()).values)[:MOST_DETECTED_ROWS]
-        for path in (table / "train.csv", synthetic)
-    )
-    rows, labels = np.vstack([real, fake]), np.repeat([1, 0], [len(real), len(fake)])
-    trees = HistGradientBoostingClassifier(early_stopping=False).fit(rows[::2], labels[::2])
-    return float(roc_auc_score(labels[1::2], trees.predict_proba(rows[1::2])[:, 1]))
 
 
 def one_run(name: str, epsilon: str, method: str, options: argparse.Namespace) -> dict[str, float]:
@@ -85,7 +65,7 @@ def one_run(name: str, epsilon: str, method: str, options: argparse.Namespace) -
         synthetic = Path(scratch, "run", "synthetic.csv")
         cost = timed(command(method, table, epsilon, synthetic.parent, peer))
         scores = subprocess.check_output([sys.executable, options.referee, table, synthetic])
-        return json.loads(scores) | asdict(cost) | {"detection": detection(table, synthetic)}
+        return json.loads(scores) | asdict(cost)
 
 
 def summary(runs: list[dict[str, float]], score: str) -> str:

@@ -27,10 +27,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as out:
             cost = timed([*DPGEN, "audit", "--quiet", "--method", method, *flags, "--out", out])
             attacks = json.loads(Path(out, "audit.json").read_text())["attacks"]
-        bounds = [
-            f"{attacks[name]['lower_bound']:.2f}" if name in attacks else ""
-            for name in ("black-box", "white-box")
-        ]
+        black_box, *white_box = (f"{each['lower_bound']:.2f}" for each in attacks.values())
+        bounds = black_box, ", ".join(white_box)
         seconds = f"{cost.seconds:.0f}", f"{cost.cpu_seconds:.0f}"
         print_row(method, options.epsilon, attacks["black-box"]["trials"], *bounds, *seconds)
 

@@ -1,4 +1,4 @@
-# The default: a DP-GAN, Post-GAN Boosting, marginal rounds, then rejection sampling.
+# The default: a DP-GAN, Post-GAN Boosting, marginal rounds and rejection sampling.
 # The values are the defaults. docs/training.md lists the options, and docs/default-method.md
 # explains the stages.
 method: boosted-gan
@@ -6,21 +6,24 @@ method: boosted-gan
 budget:  # fractions, relative to each other
   count: 0.005     # the noisy number of rows
   columns: 0.2     # private bins and one-way marginals
-  gan: 0.1         # the discriminator's DP-SGD steps
+  gan: 0.1         # the discriminators' DP-SGD steps
   boosting: 0.005  # choosing among the saved discriminators
   marginals: 0.685 # choosing and measuring marginals
-  rejection: 0.005 # a new discriminator against the final mixture
+  rejection: 0.005 # calibrating a new discriminator to the fitted mixture
   moments: 0.12    # second moments, for intervals; at most this, and less with much signal
 
-# With these fractions, the split among `columns`, `gan` and `marginals` follows the noisy count.
+# With these fractions, or 0 for some, the split follows the noisy count and the schema.
 # adapt_budget: false
 
 gan:
-  # steps: 1000  # by default it follows the budget and the noisy count
-  batch_size: 512  # real rows expected, and fakes drawn, at each step
+  # Left out, these four follow the budget, the noisy count and the number of columns.
+  # steps: 1000
+  # batch_size: 512  # real rows expected, and fakes drawn, at each step
+  # generator_width: 64
+  # discriminator_width: 32
+  # quadratic: 0.95  # the part of the stage's budget for the quadratic discriminator
+  rejection: calibrated  # or published
   checkpoints: 25  # evenly spaced over the last three quarters of training
-  generator_width: 64
-  discriminator_width: 32
   latent_size: 32
   loss: logistic  # or hinge, or wasserstein
   clip: 1.0  # on the norm of each row's gradient

@@ -8,11 +8,12 @@ budget:  # fractions, relative to each other
   gan: 0.8         # the discriminator's DP-SGD steps
 
 gan:
-  # steps: 1000  # by default it follows the budget and the noisy count
-  batch_size: 512  # real rows expected, and fakes drawn, at each step
+  # Left out, these four follow the budget, the noisy count and the number of columns.
+  # steps: 1000
+  # batch_size: 512  # real rows expected, and fakes drawn, at each step
+  # generator_width: 64
+  # discriminator_width: 32
   checkpoints: 25  # evenly spaced over the last three quarters of training
-  generator_width: 64
-  discriminator_width: 32
   latent_size: 32
   loss: logistic  # or hinge, or wasserstein
   clip: 1.0  # on the norm of each row's gradient

@@ -5,15 +5,17 @@ method: pgb
 budget:  # fractions, relative to each other
   count: 0.01      # the noisy number of rows
   columns: 0.19    # private bins and one-way marginals
-  gan: 0.7         # the discriminator's DP-SGD steps
-  boosting: 0.1    # choosing among the saved discriminators
+  gan: 0.77        # the discriminators' DP-SGD steps
+  boosting: 0.03   # choosing among the saved discriminators
 
 gan:
-  # steps: 1000  # by default it follows the budget and the noisy count
-  batch_size: 512  # real rows expected, and fakes drawn, at each step
+  # Left out, these four follow the budget, the noisy count and the number of columns.
+  # steps: 1000
+  # batch_size: 512  # real rows expected, and fakes drawn, at each step
+  # generator_width: 64
+  # discriminator_width: 32
+  # quadratic: 0.8  # the part of the stage's budget for the quadratic discriminator
   checkpoints: 25  # evenly spaced over the last three quarters of training
-  generator_width: 64
-  discriminator_width: 32
   latent_size: 32
   loss: logistic  # or hinge, or wasserstein
   clip: 1.0  # on the norm of each row's gradient

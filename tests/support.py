@@ -36,7 +36,13 @@ SCHEMA = {
 }
 
 QUICK = {
-    "gan": {"steps": 12, "checkpoints": 3, "batch_size": 32, "generator_width": 8},
+    "gan": {
+        "steps": 12,
+        "matching_steps": 8,
+        "checkpoints": 3,
+        "batch_size": 32,
+        "generator_width": 8,
+    },
     "boosting": {"pool_rows": 2000, "rounds": 5},
     "marginals": {"rounds": 3},
     "estimator": {"most_sweeps": 1, "settling_sweeps": 2, "full_sweeps": 1},

@@ -1,9 +1,14 @@
+import json
+import subprocess
+import sys
+
 import pytest
 import torch
 
 import dpgen
 from dpgen.cli.main import main
 from dpgen.common.device import working_device
+from tests.support import ROOT
 
 TRAIN = "train --data data.csv --schema schema.yaml --epsilon 1 --out run"
 
@@ -48,3 +53,13 @@ def test_a_gpu_that_is_listed_and_fails_is_found_before_spending(workdir, monkey
     assert not list(workdir.glob("run*"))
     assert working_device("auto") == "cpu"
     assert "uses the CPU" in caplog.text
+
+
+def test_runs_on_a_second_device_mix_nothing_and_their_steps_neither_wait_nor_grow():
+    command = [sys.executable, "-m", "tests.second_device"]
+    counts = json.loads(subprocess.check_output(command, cwd=ROOT))
+    assert "boosted-gan" in counts
+    for narrow, wide in counts.values():
+        assert narrow == wide
+        assert narrow["operations"] > 100 and narrow["waits"] == 0
+        assert narrow["uploads"] == 1  # the batch's rows

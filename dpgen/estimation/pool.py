@@ -33,7 +33,10 @@ class Pool:
         cls, blocks: Sequence[torch.Tensor], rows: int, rng: np.random.Generator
     ) -> Self:
         """Rows from an even mixture whose latents give each column the softmax `blocks[column]`."""
-        logs, device = [(block.float() + LEAST_PROBABILITY).log() for block in blocks], blocks[0].device
+        logs, device = (
+            [(block.float() + LEAST_PROBABILITY).log() for block in blocks],
+            blocks[0].device,
+        )
         latents = torch.arange(rows, device=device) % len(logs[0])
         codes = torch.empty(len(logs), rows, dtype=torch.int16, device=device)
         for column, block in enumerate(logs):

@@ -49,7 +49,9 @@ class Checkpoint:
     def to_bytes(self) -> bytes:
         # Copies, as safetensors refuses weights that two layers share.
         state = self._pair().state_dict().items()
-        return safetensors.torch.save({name: values.contiguous().clone() for name, values in state})
+        return safetensors.torch.save(
+            {name: values.cpu().contiguous().clone() for name, values in state}
+        )
 
     def _pair(self) -> nn.Module:
         return nn.ModuleDict({"generator": self.generator, "discriminator": self.discriminator})

@@ -53,7 +53,9 @@ def calibration(
     sums, sd = private.histogram_of(discriminators, mixing, knots, allowance)
     # A row's hats sum to 1, so their noisy total is a count of the rows too.
     means = (sums + (noisy_rows - sums.sum()) / count) / noisy_rows
-    return NoisyMeans(Dense(hats(outputs, knots)), knots.new_tensor(means).double(), sd / noisy_rows)
+    return NoisyMeans(
+        Dense(hats(outputs, knots)), knots.new_tensor(means).double(), sd / noisy_rows
+    )
 
 
 @torch.no_grad()

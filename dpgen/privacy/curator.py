@@ -27,7 +27,7 @@ from dpgen.regression.statistics import clipped
 PUBLIC_VALUE_LIMIT = 1e9
 # A summed value snaps to this many steps, as rounded noise would not hide a fraction.
 STEPS_A_UNIT, STEPS_A_VECTOR = 1024, 2**20
-NOISE_BLOCK = 2**17
+NOISE_BLOCK = 2**22
 
 
 def finite(values: Floats) -> Floats:
@@ -51,7 +51,7 @@ class Curator:
         self._secret = secret_generator(insecure_noise_seed)
         self._splitting = secret_generator(split_key) if self.private else self._secret
         self.journal: Journal | None = None
-        self._ahead: dict[object, list[torch.Tensor]] = {}
+        self._ahead: dict[object, tuple[int, list[torch.Tensor]]] = {}
 
     def __reduce__(self) -> Any:
         raise TypeError("a copy of the curator would repeat its noise and forget its spending")
@@ -123,9 +123,15 @@ class Curator:
         noisy, multiplier = self._perturbed(steps, STEPS_A_VECTOR, allowance, about)
         return noisy / STEPS_A_VECTOR, multiplier
 
-    def votes(self, votes: Floats, allowance: Allowance) -> Floats:
-        """Noisy counts, all of which one row may move by 1."""
-        return self._perturbed(votes, len(votes) ** 0.5, allowance)[0]
+    def votes(self, votes: torch.Tensor, allowance: Allowance) -> torch.Tensor:
+        """Noisy counts, all of which one row may move by 1. They stay on their device."""
+
+        def draw(mechanism: Gaussian) -> torch.Tensor:
+            whole = votes.double().round()
+            return whole + self._fresh_noise(mechanism, len(votes) ** 0.5, whole)
+
+        question = Question(allowance.stage, Gaussian.costing(allowance.rho), f"{len(votes)} ")
+        return torch.as_tensor(self._answer(question, draw)[0], device=votes.device)
 
     def shards(self, rows: int, count: int) -> tuple[np.random.Generator, Ints]:
         """A secret generator for the shards' owners, and an independent shard for each row."""
@@ -172,16 +178,16 @@ class Curator:
         return torch.as_tensor(self._answer(Question(stage, mechanism, "gradient"), draw)[0])
 
     def _fresh_noise(
-        self, mechanism: SubsampledGaussian, clip: float, total: torch.Tensor
+        self, mechanism: Gaussian | SubsampledGaussian, sensitivity: float, total: torch.Tensor
     ) -> torch.Tensor:
-        """Noise for one sum, used once. It is drawn in blocks, so a device gets few copies."""
-        unused = self._ahead.setdefault(
-            (mechanism, clip, len(total), total.dtype, total.device), []
-        )
+        """Noise for one sum, used once. It is drawn in ever larger blocks, so a device gets few."""
+        kind = mechanism, sensitivity, len(total), total.dtype, total.device
+        last, unused = self._ahead.get(kind, (0, []))
         if not unused:
-            steps = max(1, NOISE_BLOCK // len(total))
-            block = mechanism.noise(steps * len(total), clip, self._secret)
-            unused.extend(torch.from_numpy(block).to(total).view(steps, -1))
+            steps = max(1, min(4 * last, NOISE_BLOCK // max(len(total), 1)))
+            block = mechanism.noise(steps * len(total), sensitivity, self._secret)
+            unused = list(torch.from_numpy(block).to(total).view(steps, len(total)))
+            self._ahead[kind] = steps, unused
         return unused.pop()
 
 
@@ -210,6 +216,9 @@ class NoiselessCurator(Curator):
 
     def choose(self, scores: Floats, spread: float, allowance: Allowance) -> int:
         return int(scores.argmax())
+
+    def votes(self, votes: torch.Tensor, allowance: Allowance) -> torch.Tensor:
+        return votes
 
     def sampled_sum(
         self,

@@ -155,7 +155,7 @@ class PrivateCodes:
         knots: torch.Tensor,
         allowance: Allowance,
     ) -> tuple[Floats, float]:
-        """How many rows the discriminators' weighted mean output puts near each knot, and the sd."""
+        """How many rows the discriminators' weighted mean puts near each knot, and the sd."""
         rows = self._rows.codes, self.sizes, self._curator
         return noisy_histogram(*rows, discriminators, mixing, knots, allowance)
 

@@ -46,8 +46,11 @@ class Gaussian:
         """Rounding the noise first equals rounding the sum, and leaves no floating-point trace."""
         if not np.array_equal(counts, np.rint(counts)):
             raise ValueError("rounded noise would not hide the fraction of a count")
-        noise = secret.normal(0, self.noise_multiplier * sensitivity, counts.shape)
-        return (counts.astype(np.int64) + np.rint(noise).astype(np.int64)).astype(float)
+        noise = self.noise(counts.size, sensitivity, secret).reshape(counts.shape)
+        return (counts.astype(np.int64) + noise.astype(np.int64)).astype(float)
+
+    def noise(self, size: int, sensitivity: float, secret: np.random.Generator) -> Floats:
+        return np.rint(secret.normal(0, self.noise_multiplier * sensitivity, size)) + 0.0  # no −0
 
 
 @dataclass(frozen=True)

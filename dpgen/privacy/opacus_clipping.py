@@ -34,10 +34,22 @@ class GhostSum:
         self._copy = network.rebuilt()
         self._copy.load_state_dict(network.state_dict())
         self._copy.folded = False
+        self._summing = False
+        for layer in self._copy.modules():
+            if isinstance(layer, nn.Linear):
+                layer.register_forward_pre_hook(lambda _, inputs: inputs[0].nan_to_num(0, 0, 0))
+                layer.register_forward_hook(self._keep_sum_finite)
         self._hooked = GradSampleModuleFastGradientClipping(
             self._copy, max_grad_norm=clip, loss_reduction="sum"
         )
         self._weights = list(self._copy.parameters())
+
+    def _keep_sum_finite(self, layer: nn.Module, inputs: object, outputs: Tensor) -> None:
+        """A row whose norm is not finite gets a factor of 0, but 0 times NaN would show in the sum.
+
+        So a layer takes only finite inputs, and in the summing pass only finite gradients.
+        """
+        outputs.register_hook(lambda at: at.nan_to_num(0, 0, 0) if self._summing else at)
 
     def __call__(self, rows: Tensor, signs: Tensor) -> Tensor:
         """The sum of the rows' clipped gradients. Signs are 1 for real rows and -1 for fakes."""
@@ -53,18 +65,15 @@ class GhostSum:
         if len(rows) == 0:
             return rows.new_zeros(sum(weight.numel() for weight in self._weights))
         self._hooked.enable_hooks()
+        self._summing = False
         # One loss for each row, of shape [B]: any other shape would break clipping silently.
         losses = torch.vmap(self._loss)(signs * self._hooked(rows)).reshape(len(rows))
         if self._copy.classes:
             losses = losses + (signs > 0) * self._copy.class_losses(rows)
         torch.autograd.grad(losses.sum(), self._weights, retain_graph=True)
         self._hooked.disable_hooks()
-
-        finite = self._hooked.get_norm_sample().isfinite()
-        if not finite.all():
-            # Zero times NaN is NaN, so such a row must leave the batch or it would show in the sum.
-            return self._clipped_sum(rows[finite], signs[finite])
-        clipped = (self._hooked.get_clipping_coef() * losses).sum()
+        self._summing = True
+        clipped = (self._hooked.get_clipping_coef().nan_to_num(0) * losses).sum()
         return torch.cat([part.flatten() for part in torch.autograd.grad(clipped, self._weights)])
 
 
@@ -148,7 +157,7 @@ class RowByRowSum:
         for some, their_signs in zip(rows.split(chunk), signs.split(chunk), strict=True):
             parts = self._gradients(some, their_signs)
             gradients = torch.cat([part.reshape(len(some), -1).float() for part in parts], dim=1)
-            gradients[~gradients.norm(dim=1).isfinite()] = 0
+            gradients.masked_fill_(~gradients.norm(dim=1, keepdim=True).isfinite(), 0)
             self._holder.grad_sample = gradients
             self._opacus.clip_and_accumulate()
         return self._holder.summed_grad

@@ -73,7 +73,7 @@ def noisy_products(
     mechanism: SubsampledGaussian,
     stage: str,
 ) -> Tensor:
-    """One DP-SGD step: the noisy sum of a Poisson batch's clipped products, in the order of `places`."""
+    """One DP-SGD step: the noisy sum of a Poisson batch's clipped products, at `places`."""
     features = features.bounded()
 
     def clipped_sum(batch: Ints) -> Tensor:

@@ -45,6 +45,7 @@ class Teachers:
         ]
         self._counts = np.bincount(shards, minlength=plan.teachers)[:, None]
         self._starts = np.where(self._counts, self._counts.cumsum(0) - self._counts, len(codes))
+        self._has_rows = self._centre.new_tensor(self._counts[:, 0] > 0)
 
         def drawn(*shape: int, sd: float) -> Tensor:
             values = self._own.normal(0, sd, (plan.teachers, *shape))
@@ -71,7 +72,7 @@ class Teachers:
         on_real = nn.functional.softplus(-self._logits(real.unflatten(0, picked.shape))).mean(1)
         on_fakes = nn.functional.softplus(self._logits(fakes.detach()[:LESSON_ROWS])).mean(1)
         self._optimizer.zero_grad()
-        (on_real * on_real.new_tensor(self._counts[:, 0] > 0) + on_fakes).sum().backward()
+        (on_real * self._has_rows + on_fakes).sum().backward()
         self._optimizer.step()
 
     @isolated()
@@ -83,6 +84,6 @@ class Teachers:
         otherwise reject nearly all, and the labels would say nothing.
         """
         logits, plan = self._logits(fakes), self._plan
-        votes = (logits > logits.median(dim=1, keepdim=True).values).sum(dim=0).cpu().numpy()
-        noisy = self._curator.votes(votes.astype(float), plan.allowance.part(1 / plan.steps))
-        return fakes.new_tensor(noisy > plan.teachers / 2)
+        votes = (logits > logits.median(dim=1, keepdim=True).values).sum(dim=0)
+        noisy = self._curator.votes(votes, plan.allowance.part(1 / plan.steps))
+        return (noisy > plan.teachers / 2).to(fakes)

@@ -120,8 +120,8 @@ def final_fractions(config: Config, schema: Schema, rows: int, rho: float) -> di
     planned = config.budget.model_dump(exclude_none=True)
     fractions = analyses.affordable(planned, config, schema, rows, rho)
     if config.adapt_budget:
-        method, columns = config.synthesizer(), len(Modelling.of(schema).schema.columns)
-        fractions = dict(method.adapted_fractions(fractions, rows, columns, rho))
+        modelled = Modelling.of(schema).schema
+        fractions = dict(config.synthesizer().adapted_fractions(fractions, rows, modelled, rho))
     count = planned["count"]
     scale = (sum(planned.values()) - count) / (sum(fractions.values()) - count)
     return {stage: scale * fraction for stage, fraction in fractions.items()} | {"count": count}

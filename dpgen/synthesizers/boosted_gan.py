@@ -1,17 +1,23 @@
 """The default method: a DP-GAN, Post-GAN Boosting, marginal rounds, then rejection sampling."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 import torch
 
 from dpgen.common.errors import OptionError
+from dpgen.common.progress import Report
 from dpgen.estimation.config import EstimatorConfig
 from dpgen.estimation.estimator import Estimator
 from dpgen.estimation.pool import Pool
 from dpgen.gan.networks import Prior, new_pair
-from dpgen.gan.rejection import calibration, radial_discriminator, reject_as_published, standardise, train_against
+from dpgen.gan.rejection import (
+    calibration,
+    radial_discriminator,
+    reject_as_published,
+    standardise,
+    train_against,
+)
 from dpgen.gan.scale import Scale
 from dpgen.gan.tilting import tilted
 from dpgen.marginals.signal import signal
@@ -23,7 +29,7 @@ from dpgen.synthesizers.interface import Budget, PrivateData
 from dpgen.synthesizers.marginal_rounds import MarginalRounds
 from dpgen.synthesizers.method import Fitted
 from dpgen.synthesizers.options import MarginalsConfig, StructureConfig
-from dpgen.tables.schema import Schema
+from dpgen.tables.schema import Category, Schema
 
 MOST_GAN_SIGNAL = 100  # for each column, as far as the GAN's size goes
 CRITIC_SIGNAL = 1_000  # rejection's for each column, from which it trains its discriminator
@@ -86,7 +92,7 @@ class BoostedGan(GanMethod):
         return self.boost(data, budget, gan, size)[0]
 
     def _rejected(self, data: PrivateData, budget: Budget, pool: Pool) -> Pool:
-        """By a new discriminator, as the GAN's never met this pool. Training one takes much signal."""
+        """By a new discriminator, as the GAN's never met this pool. Training it takes signal."""
         allowance, report = budget._stage("rejection")
         whole, rows = torch.ones(1, device=data._device), data.noisy_rows
         if self.gan.rejection == "published":
@@ -102,7 +108,9 @@ class BoostedGan(GanMethod):
         report(1, 1)
         return tilted(pool, [judged], data._device)
 
-    def _critic(self, data: PrivateData, pool: Pool, allowance: Allowance, report) -> Discriminator:
+    def _critic(
+        self, data: PrivateData, pool: Pool, allowance: Allowance, report: Report
+    ) -> Discriminator:
         scale = super().scale(data, allowance, 0).under(self.gan)
         plan = data._codes.plan_steps(allowance, scale.steps, scale.batch_size, data.noisy_rows)
         prior = self.prior(data, allowance)
@@ -137,31 +145,25 @@ class BoostedGan(GanMethod):
         self.check_gan(schema)
 
     def adapted_fractions(
-        self, fractions: Mapping[str, float], noisy_rows: int, columns: int, rho: float
+        self, fractions: Mapping[str, float], noisy_rows: int, schema: Schema, rho: float
     ) -> Mapping[str, float]:
         """The other stages take budget from the marginal rounds, or give it to them."""
-        whole = signal(noisy_rows, rho)
-
-        def by_signal(signals: tuple[float, ...], factors: tuple[float, ...]) -> float:
-            """By the signal for each column, on a log scale."""
-            return float(np.interp(np.log(whole / columns), np.log(signals), factors))
-
-        def by_columns(counts: tuple[float, ...], factors: tuple[float, ...]) -> float:
-            return float(np.interp(columns, counts, factors))
-
-        # Few columns have little dependence, so their own counts matter more.
-        narrow = by_columns((2, 14), (1.7, 0.6))
-        # The GAN learns many weak interactions at once. That pays where the rounds cannot reach
-        # each pair of many columns, and until noise swamps it too.
-        gan = by_signal((2, 10, 30, 300, 2_500), (1, 4.2, 4.2, 1, 0.4))
-        # Rejection needs one histogram that stands clear of its noise, and gains with the columns.
-        enough = (HISTOGRAM_SIGNAL / whole) ** 2 / self.fractions["rejection"]
+        whole, columns = signal(noisy_rows, rho), len(schema.columns)
+        numbers = sum(not isinstance(column, Category) for column in schema.columns.values())
+        numeric = numbers**2 / columns  # their count, times their proportion of the columns
+        where = np.log(whole / columns)
+        narrow = np.interp(columns, (2, 14), (1.7, 0.6))  # few columns have little dependence
+        # The GAN learns many weak trends at once. That pays where the rounds cannot reach each pair
+        # of many numbers, until noise swamps it too. The rounds are better at categories.
+        gan = np.interp(where, np.log((2, 10, 30, 300, 2_500)), (1, 4.2, 4.2, 1, 0.4))
+        # Rejection needs one histogram that stands clear of its noise, and many numbers to sum.
+        rejection = max((HISTOGRAM_SIGNAL / whole) ** 2 / self.fractions["rejection"], 0.4)
         factors = {
-            "columns": by_signal((11, 50, 150), (2.5, 2, narrow)),
-            "gan": min(gan, by_columns((8, 16, 26), (0.3, 2, 4.2))),
-            "rejection": min(max(enough, 0.4), by_columns((12, 24), (0.4, 6))),
+            "columns": np.interp(where, np.log((11, 50, 150)), (2.5, 2, narrow)),
+            "gan": min(gan, np.interp(numeric, (1, 4, 20), (0.3, 1.8, 4.2))),
+            "rejection": min(rejection, np.interp(numeric, (4, 20), (0.4, 6))),
         }
-        taken = {stage: (factor - 1) * fractions[stage] for stage, factor in factors.items()}
+        taken = {stage: float(factor - 1) * fractions[stage] for stage, factor in factors.items()}
         most = MOST_HANDED_OVER * fractions["marginals"]
         scale = most / max(sum(taken.values()), most)
         taken["marginals"] = -sum(taken.values())

@@ -37,7 +37,7 @@ from dpgen.synthesizers.method import Fitted, Method, most_codes
 from dpgen.synthesizers.options import BoostingConfig
 from dpgen.tables.schema import Category, Schema
 
-FT = 0.03
+BINS_FOR_BOOSTING = 32
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,11 @@ class GanMethod(Method):
         from dpgen.gan.training import checkpoints_of, planned_gan  # Lightning is slow to load
 
         allowance, report = budget._stage("gan")
-        config, prior, quadratic = self.gan, self.prior(data, allowance), self.quadratic_fraction(data)
+        config, prior, quadratic = (
+            self.gan,
+            self.prior(data, allowance),
+            self.quadratic_fraction(data),
+        )
         scale = self.scale(data, allowance, quadratic).under(config)
         architecture, own = self.architecture(data, scale), (self.generator, self.discriminator)
         pair = new_pair(architecture, data.proportions, data.rng, prior, *own)
@@ -186,7 +190,7 @@ class GanMethod(Method):
             product_loss = fit_to_products(pair[0].to(data._device), products, *matching, rng)
             allowance, prior = allowance.part(1 - quadratic), Prior()  # decay would undo the fit
         if products or data._public is not None:
-            config = config.model_copy(update={"generator_lr": FT * config.generator_lr})
+            config = config.model_copy(update={"generator_lr": FINE_TUNING * config.generator_lr})
         given = data._codes, data.noisy_rows, allowance, prior, rng
         gan = planned_gan(config, scale, pair, *given, self.module)
         gan._product_loss = product_loss
@@ -227,7 +231,7 @@ class GanMethod(Method):
         mixing: Tensor,
         evidence: Sequence[NoisyMeans] = (),
     ) -> Pool:
-        """Rejection by a mean of the GAN's discriminators. The pool is held to any `evidence` too."""
+        """Rejection by a mean of the GAN's discriminators. The pool keeps to any `evidence` too."""
         if self.gan.rejection == "published":
             outputs = realness(discriminators, mixing, pool.codes, pool.sizes)
             return tilted(reject_as_published(pool, outputs), evidence, data._device)
@@ -281,7 +285,7 @@ class PostGanBoosting(GanMethod):
 
     @property
     def most_bins(self) -> int:
-        return BINS
+        return BINS_FOR_BOOSTING
 
     def fit(self, data: PrivateData, budget: Budget) -> Fitted:
         gan = self.train_gan(data, budget)
@@ -298,4 +302,3 @@ class PostGanBoostingWithRejection(PostGanBoosting):
         pool, mixing = self.boost(data, budget, gan)
         evidence = gan.evidence_on(pool)
         return gan.fitted(self.reject(data, budget, pool, gan.discriminators, mixing, evidence))
-BINS=20

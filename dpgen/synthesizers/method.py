@@ -92,7 +92,7 @@ class Method(Settings, Synthesizer):
         return self.fractions
 
     def adapted_fractions(
-        self, fractions: Mapping[str, float], noisy_rows: int, columns: int, rho: float
+        self, fractions: Mapping[str, float], noisy_rows: int, schema: Schema, rho: float
     ) -> Mapping[str, float]:
         """The stages' fractions, once the noisy count is known. Their sum must stay."""
         return fractions

@@ -5,10 +5,18 @@ import torch
 from dpgen.common.progress import silent
 from dpgen.estimation.pool import Pool, systematic
 from dpgen.gan import boosting
-from dpgen.gan.boosting import reject, train_against
-from dpgen.gan.networks import Architecture, Prior, new_pair
+from dpgen.gan.networks import Architecture, new_pair
+from dpgen.gan.rejection import (
+    calibration,
+    radial_discriminator,
+    reject_as_published,
+    standardise,
+    train_against,
+)
+from dpgen.gan.tilting import tilted
+from dpgen.marginals.counting import CPU
 from dpgen.marginals.marginal import Axis, CodedRows, Marginal
-from dpgen.privacy.discriminators import realness
+from dpgen.privacy.discriminators import public_outputs, realness
 from dpgen.privacy.ledger import Allowance
 from tests.support import handle
 
@@ -31,6 +39,20 @@ def joint(pool):
     return CodedRows(pool.codes).counts(JOINT, pool.weights)
 
 
+def reject(pool, outputs):
+    return reject_as_published(pool, torch.as_tensor(outputs))
+
+
+def calibrated(pool, network, real=REAL, rho=1):
+    standardise(network, pool, np.random.default_rng(0))
+    asked = handle(real, pool.sizes), len(real), Allowance("r", rho)
+    return tilted(pool, [calibration(pool, [network], torch.ones(1), *asked)], CPU)
+
+
+def error(pool):
+    return np.abs(joint(pool) - CodedRows(REAL).counts(JOINT) / len(REAL)).sum()
+
+
 def discriminator(rng):
     return new_pair(Architecture(SIZES, 2, 2, 8), PROPORTIONS, rng)[1]
 
@@ -43,11 +65,13 @@ def test_boosting_follows_the_paper_in_memory_and_on_disk(rng, monkeypatch, bloc
     with torch.no_grad():
         for network in networks:
             network.output.weight *= 10
-    boosted, average = boosting.post_gan_boosting(
+    boosted, mixing = boosting.post_gan_boosting(
         pool, networks, handle(REAL, SIZES), 1000, Allowance("b", 4e5), 20, 0.5, silent
     )
 
-    on_pool, on_real = realness(networks, pool.codes, SIZES), realness(networks, REAL, SIZES)
+    on_pool, on_real = (
+        next(public_outputs(networks, c, SIZES)).numpy() for c in (pool.codes, REAL)
+    )
     phi, phis, chosen = pool.weights, [], []
     for _ in range(20):
         phis.append(phi)
@@ -56,6 +80,7 @@ def test_boosting_follows_the_paper_in_memory_and_on_disk(rng, monkeypatch, bloc
         phi = phi / phi.sum()
     assert len(set(chosen)) > 1
     np.testing.assert_allclose(boosted.weights, np.mean(phis, axis=0), rtol=1e-4)
+    average = realness(networks, mixing, pool.codes, SIZES)
     np.testing.assert_allclose(average, on_pool[chosen].mean(axis=0), rtol=1e-4)
 
 
@@ -73,10 +98,31 @@ def test_rejection_survives_a_discriminator_that_is_certain(rng):
 def test_a_new_discriminator_moves_the_pool_towards_the_real_rows(rng):
     pool, critic, private = independent(5000, rng), discriminator(rng), handle(REAL, SIZES)
     plan = private.plan_steps(Allowance("r", 1), 200, 100, 1000)
-    train_against(pool, critic, private, plan, Prior(), rng, silent)
-    after = reject(pool, realness([critic], pool.codes, SIZES)[0])
-    real = CodedRows(REAL).counts(JOINT) / 1000
-    assert np.abs(joint(after) - real).sum() < 0.8 * np.abs(joint(pool) - real).sum()
+    train_against(pool, critic, private, plan, rng, silent)
+    published = reject(pool, realness([critic], torch.ones(1), pool.codes, SIZES))
+    assert error(published) < 0.8 * error(pool)
+    assert error(calibrated(pool, critic)) < 0.2 * error(pool)
+
+
+def test_calibration_makes_a_sure_and_wrong_discriminator_harmless(rng):
+    pool, network = independent(20_000, rng), discriminator(rng)
+    real = independent(20_000, rng).codes
+    with torch.no_grad():
+        network.output.weight *= 30
+    published = reject(pool, realness([network], torch.ones(1), pool.codes, SIZES))
+    assert np.abs(joint(published) - joint(pool)).sum() > 0.3
+    assert np.abs(joint(calibrated(pool, network, real, rho=1e-3)) - joint(pool)).sum() < 0.02
+
+
+def test_the_radial_discriminator_restores_how_extreme_whole_rows_are(rng):
+    """Half of the real rows keep to the ends of every scale, and no two columns are correlated."""
+    proportions, sizes = [np.full(4, 0.25)] * 6, (4,) * 6
+    at_ends = rng.random((4_000, 6)) < rng.choice([0.2, 0.8], (4_000, 1))
+    real = np.where(at_ends, rng.choice([0, 3], (4_000, 6)), rng.choice([1, 2], (4_000, 6)))
+    pool = Pool.independent(proportions, 20_000, rng)
+    after = calibrated(pool, radial_discriminator(proportions, sizes, CPU), real)
+    ends = np.isin(pool.codes, [0, 3]).sum(axis=1)
+    assert np.cov(ends, aweights=after.weights) == pytest.approx(at_ends.sum(1).var(), rel=0.15)
 
 
 def test_systematic_resampling_rounds_each_expected_count(rng):

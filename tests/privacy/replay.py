@@ -74,6 +74,19 @@ class Listener:
 
 
 class GaussianListener(Listener):
+    _sensitivity = None
+
+    def answer(self, draw):
+        total = draw(self)
+        if self._sensitivity is None:
+            return total
+        return self._frozen(total.numpy(), np.linalg.norm, self._sensitivity, draw(self._mechanism))
+
+    def noise(self, size, sensitivity, secret):
+        """Noise that the curator adds itself. Without it, the answer is the true input."""
+        self._sensitivity = sensitivity
+        return np.zeros(size)
+
     def perturb(self, counts, secret, sensitivity=1):
         noisy = self._mechanism.perturb(counts, secret, sensitivity)
         return self._frozen(counts, np.linalg.norm, sensitivity, noisy)
