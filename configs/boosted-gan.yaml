@@ -27,7 +27,7 @@ gan:
   latent_size: 32
   loss: logistic  # or hinge, or wasserstein
   clip: 1.0  # on the norm of each row's gradient
-  generator_lr: 0.003
+  # generator_lr: 0.0003  # 0.003 with no quadratic discriminator
   discriminator_lr: 0.02
 
 boosting:

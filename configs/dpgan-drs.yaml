@@ -19,5 +19,5 @@ gan:
   latent_size: 32
   loss: logistic
   clip: 1.0  # on the norm of each row's gradient
-  generator_lr: 0.003
+  # generator_lr: 0.003
   discriminator_lr: 0.02

@@ -6,7 +6,7 @@ repeats: 1
 test_share: 0
 scatter: [x, y]
 variants:
-  dpgan: {method: dpgan}
-  dpgan-drs: {method: dpgan-drs}
-  pgb: {method: pgb}
-  pgb-drs: {method: pgb-drs}
+  dpgan: {method: dpgan, gan: &published {quadratic: 0, rejection: published}}
+  dpgan-drs: {method: dpgan-drs, gan: *published}
+  pgb: {method: pgb, gan: *published}
+  pgb-drs: {method: pgb-drs, gan: *published}

@@ -5,7 +5,7 @@ epsilons: [1]
 repeats: 2
 regressions: [PINCP]
 variants:
-  dpgan: {method: dpgan}
-  dpgan-drs: {method: dpgan-drs}
-  pgb: {method: pgb}
-  pgb-drs: {method: pgb-drs}
+  dpgan: {method: dpgan, gan: &published {quadratic: 0, rejection: published}}
+  dpgan-drs: {method: dpgan-drs, gan: *published}
+  pgb: {method: pgb, gan: *published}
+  pgb-drs: {method: pgb-drs, gan: *published}

@@ -5,11 +5,11 @@ epsilons: [2]
 repeats: 5
 test_share: 0.3
 variants:
-  dpgan: {method: dpgan}
-  dpgan-drs: {method: dpgan-drs}
-  pgb: {method: pgb}
-  pgb-drs: {method: pgb-drs}
+  dpgan: {method: dpgan, gan: &published {quadratic: 0, rejection: published}}
+  dpgan-drs: {method: dpgan-drs, gan: *published}
+  pgb: {method: pgb, gan: *published}
+  pgb-drs: {method: pgb-drs, gan: *published}
   dpgan without privacy: {method: dpgan, non_private: true}
-  dpgan-drs without privacy: {method: dpgan-drs, non_private: true}
-  pgb without privacy: {method: pgb, non_private: true}
-  pgb-drs without privacy: {method: pgb-drs, non_private: true}
+  dpgan-drs without privacy: {method: dpgan-drs, gan: *published, non_private: true}
+  pgb without privacy: {method: pgb, gan: *published, non_private: true}
+  pgb-drs without privacy: {method: pgb-drs, gan: *published, non_private: true}

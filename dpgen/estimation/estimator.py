@@ -45,7 +45,7 @@ class Reweighting:
         config: EstimatorConfig,
         device: torch.device = CPU,
     ) -> None:
-        self._config, self._device = config, device
+        self._config, self.device = config, device
         self._codes = by_column(codes, device)
         self.weights = weights
         self._targets = Targets(columns, config, device)
@@ -60,7 +60,7 @@ class Reweighting:
 
     @weights.setter
     def weights(self, weights: Floats) -> None:
-        self._weights = torch.tensor(weights / weights.sum(), device=self._device).double()
+        self._weights = torch.tensor(weights / weights.sum(), device=self.device).double()
 
     @property
     def sampling(self) -> float:
@@ -204,7 +204,7 @@ class Estimator(Reweighting):
 
     def _sweep(self, size: int) -> None:
         """Resample the particles systematically, and redraw each of their columns."""
-        levels = (torch.arange(size, device=self._device).double() + self._rng.random()) / size
+        levels = (torch.arange(size, device=self.device).double() + self._rng.random()) / size
         kept = torch.searchsorted(self._weights.cumsum(dim=0)[:-1], levels, right=True)
         self._codes = self._codes.gather(1, kept.expand(len(self._codes), -1))
         self._latents, self._weights = self._latents[kept], torch.full_like(levels, 1 / size)

@@ -45,7 +45,7 @@ class GanConfig(Settings):
     latent_size: Width = 32
     loss: Annotated[str, AfterValidator(_known_loss)] = "logistic"
     clip: Annotated[float, Field(ge=1e-4, le=1e4)] = 1.0
-    generator_lr: Rate = GENERATOR_LR
+    generator_lr: Rate | None = None
     discriminator_lr: Rate = DISCRIMINATOR_LR
     betas: tuple[Beta, Beta] = BETAS
     discriminator_decay: Annotated[float, Field(ge=0, le=1)] = DISCRIMINATOR_DECAY

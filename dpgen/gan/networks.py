@@ -26,7 +26,7 @@ MOST_DECAY = 300
 WARY_START = 0.2
 # For fitting a generator before the GAN's steps, to what costs no budget.
 PUBLIC_STEPS, PROPORTION_STEPS, PUBLIC_BATCH, LATENTS, RATE = 1_000, 200, 256, 512, 1e-2
-FINE_TUNING = 0.1  # of the usual learning rate, at which noisy steps would soon undo a public fit
+FINE_TUNING = 0.1  # of the usual learning rate, at which noisy steps would soon undo such a fit
 
 MakeGenerator: TypeAlias = Callable[[tuple[int, ...], int], nn.Module]
 MakeDiscriminator: TypeAlias = Callable[[tuple[int, ...]], nn.Module]

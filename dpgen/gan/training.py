@@ -59,6 +59,7 @@ def planned_gan(
     allowance: Allowance,
     prior: Prior,
     rng: torch.Generator,
+    rate: float,
     module: type[GAN] | None = None,
 ) -> GAN:
     plan: VotePlan | StepPlan
@@ -74,7 +75,7 @@ def planned_gan(
         plan,
         rng,
         loss=config.loss,
-        generator_lr=config.generator_lr,
+        generator_lr=rate,
         discriminator_lr=config.discriminator_lr,
         betas=config.betas,
         generator_decay=prior.decay / max(plan.steps, LEAST_STEPS),

@@ -61,11 +61,11 @@ class PrivateCodes:
         self._rows, self._curator = CodedRows(codes), curator
         self._true_counts: dict[ColumnSet, Floats] = {}
 
-    def _counts(self, sets: Sequence[ColumnSet]) -> Floats:
+    def _counts(self, sets: Sequence[ColumnSet], device: torch.device) -> Floats:
         """The true counts of all their marginals, end to end."""
         if new := [each for each in sets if each not in self._true_counts]:
-            codes = by_column(self._rows.codes, CPU)
-            ones = torch.ones(len(self._rows), dtype=torch.float64)
+            codes = by_column(self._rows.codes, device)
+            ones = torch.ones(len(self._rows), dtype=torch.float64, device=device)
             for each, finest in zip(
                 new, counts_of([e.finest for e in new], codes, ones), strict=True
             ):
@@ -89,13 +89,14 @@ class PrivateCodes:
         tolerances: Floats | float = 0,
         discounts: Floats | float = 0,
         weights: Floats | float = 1,
+        device: torch.device = CPU,
     ) -> MarginalChoice:
         """Choices among the sets' marginals, by weight × Σ ((|error| − tolerance)₊ − discount).
 
         There is a weight for each marginal. The other values are for each cell, end to end. One row
         moves each sum by at most 1, either way, and weights are clamped to [0, 1].
         """
-        true = self._counts(sets)
+        true = self._counts(sets, device)
         if estimates.shape != true.shape:
             raise ValueError("there must be one estimate for each cell of the marginals")
         sizes = [marginal.size for each in sets for marginal in each.marginals]

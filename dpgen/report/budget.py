@@ -15,7 +15,7 @@ PURPOSES = {
     "gan": "Training a GAN, with noise at every step",
     "boosting": "Choosing among the GAN's saved discriminators",
     "marginals": "Choosing and counting sets of columns",
-    "rejection": "A last discriminator, to judge the rows",
+    "rejection": "Checking a last discriminator against the rows",
     "moments": "Means and correlations of all columns, for intervals",
     "analyses": "The declared analyses",
     "queries": "Choosing or counting sets of columns",

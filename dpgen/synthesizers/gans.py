@@ -12,7 +12,7 @@ from dpgen.common.errors import OptionError
 from dpgen.estimation.pool import Pool
 from dpgen.gan.boosting import generated_pool, post_gan_boosting
 from dpgen.gan.checkpoints import Checkpoint
-from dpgen.gan.config import GanConfig
+from dpgen.gan.config import GENERATOR_LR, GanConfig
 from dpgen.gan.losses import LOSSES
 from dpgen.gan.matching import fit_to_products
 from dpgen.gan.networks import (
@@ -148,6 +148,8 @@ class GanMethod(Method):
 
     def quadratic_fraction(self, data: PrivateData) -> float:
         """By default none where it would hide the user's own training, or undo a public fit."""
+        if len(data.sizes) < 2:
+            return 0
         if self.gan.quadratic is not None:
             return self.gan.quadratic
         own = self.discriminator or self.module or data._public is not None
@@ -189,9 +191,9 @@ class GanMethod(Method):
             matching = scale.matching_steps, scale.matching_rate
             product_loss = fit_to_products(pair[0].to(data._device), products, *matching, rng)
             allowance, prior = allowance.part(1 - quadratic), Prior()  # decay would undo the fit
-        if products or data._public is not None:
-            config = config.model_copy(update={"generator_lr": FINE_TUNING * config.generator_lr})
-        given = data._codes, data.noisy_rows, allowance, prior, rng
+        rate = config.generator_lr or GENERATOR_LR * (FINE_TUNING if products else 1)
+        rate *= 1 if data._public is None else FINE_TUNING
+        given = data._codes, data.noisy_rows, allowance, prior, rng, rate
         gan = planned_gan(config, scale, pair, *given, self.module)
         gan._product_loss = product_loss
         watching = data._save, report, self.callbacks, self.logger

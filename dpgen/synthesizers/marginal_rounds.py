@@ -85,7 +85,8 @@ class MarginalRounds:
         chance = self._rows * estimator.sampling + self._config.sampling_discount
         discounts = _expected_excess(chance * estimates, tolerances)
         weights = np.repeat(self._weights[offered], [len(each.marginals) for each in sets])
-        choice = self._private.choice_of_marginal(sets, estimates, tolerances, discounts, weights)
+        scoring = estimates, tolerances, discounts, weights
+        choice = self._private.choice_of_marginal(sets, *scoring, estimator.device)
 
         holds = np.zeros((len(marginals), len(self._private.sizes)))
         for at, marginal in enumerate(marginals):

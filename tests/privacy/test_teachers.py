@@ -33,7 +33,7 @@ def test_shards_are_independent_draws_and_not_an_even_split():
 
 def test_q_labels_cost_q_over_two_sigma_squared():
     gate = curator()
-    noise = gate.votes(np.zeros(40_000), Allowance("gan", 0.5))
+    noise = gate.votes(torch.zeros(40_000), Allowance("gan", 0.5)).numpy()
     assert 40_000 / (2 * noise.var()) == pytest.approx(0.5, rel=0.03)
     assert spends(gate)[0]["noise_multiplier"] == 1
 

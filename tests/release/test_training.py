@@ -22,7 +22,7 @@ def test_each_method_spends_its_budget_and_no_more(train, method):
     run = train(method=method, rows=77)
     assert run.synthetic.shape == (77, 5)
     stages = set(method_class(method).fractions) - {"moments"}  # which 500 rows cannot afford
-    assert {spend["stage"] for spend in run.privacy["spends"]} == stages
+    assert {spend["stage"] for spend in run.privacy["spends"]} - {"structure"} == stages
     assert run.privacy["epsilon"] == 1
     assert recomputed_epsilon(run.privacy) <= 1
     assert recomputed_epsilon(run.privacy, [run.privacy["order"]]) > 0.9999
@@ -83,7 +83,7 @@ def test_a_run_that_fails_records_what_it_spent(train, tmp_path, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         train(out=tmp_path / "run")
     spends = json.loads((tmp_path / "run/privacy.json").read_text())["spends"]
-    assert {spend["stage"] for spend in spends} == {"count", "columns", "gan"}
+    assert {spend["stage"] for spend in spends} - {"structure"} == {"count", "columns", "gan"}
     assert not (tmp_path / "run/synthetic.csv").exists()
     with pytest.raises(dpgen.InputError, match="not a finished run"):
         dpgen.load(tmp_path / "run")
@@ -190,7 +190,8 @@ def test_the_workload_draws_the_rounds_to_a_weaker_link(train):
 
     def agreement(workload=None):
         config = QUICK | {"marginals": {"rounds": 1}, "workload": workload}
-        config |= {"budget": {"moments": 0}, "structure": {"most_fraction": 0}}  # they find links
+        left_out = dict.fromkeys(["gan", "boosting", "moments"], 0)  # they find links too
+        config |= {"budget": left_out, "structure": {"most_fraction": 0}}
         run = train(real, schema, epsilon=5, config=config)
         stored = load_config(run.path / "config.yaml", {}).workload
         assert (stored and stored.sets) == (workload and (("c", "d"),))
@@ -198,6 +199,15 @@ def test_the_workload_draws_the_rounds_to_a_weaker_link(train):
 
     assert agreement() < 0.6
     assert agreement({"sets": [["d", "c"]]}) == pytest.approx(0.8, abs=0.04)
+
+
+@pytest.mark.parametrize("method", ["dpgan-drs", "pgb-drs"])
+def test_the_published_form_has_only_the_neural_steps_and_rejects_for_free(train, method):
+    gan = QUICK["gan"] | {"quadratic": 0, "rejection": "published"}
+    run = train(method=method, config=QUICK | {"gan": gan})
+    spends = run.privacy["spends"]
+    assert [s["count"] for s in spends if s["stage"] in ("gan", "rejection")] == [gan["steps"]]
+    assert recomputed_epsilon(run.privacy, [run.privacy["order"]]) > 0.9999
 
 
 def test_a_users_own_discriminator_is_clipped_by_opacus_and_stored(train, monkeypatch):
