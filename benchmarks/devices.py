@@ -9,7 +9,7 @@ most 15 s, and 5 times less than the CPU takes.
 import argparse
 import tempfile
 import time
-from collections import Counter
+from collections import defaultdict
 from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
@@ -30,7 +30,7 @@ from dpgen.tables.source import Dialect
 WARM_UP_ROWS = 2_000
 
 
-def stage_seconds(table: Path, device: str) -> Counter[str]:
+def stage_seconds(table: Path, device: str) -> dict[str, float]:
     """A stage lasts until the next begins, so the last one includes sampling and writing."""
     marks: list[tuple[str, float]] = []
 
@@ -43,7 +43,7 @@ def stage_seconds(table: Path, device: str) -> Counter[str]:
     config = load_config({"epsilon": 1, "device": device}, {})
     given = table / "train.csv", load_schema(table / "schema.yaml"), Dialect(), config
     run_training(Request(*given, table / device), lambda _: nullcontext(watch), run_page)
-    seconds: Counter[str] = Counter()
+    seconds: dict[str, float] = defaultdict(float)
     for (stage, start), (_, end) in pairwise([*marks, ("", time.perf_counter())]):
         seconds[stage] += end - start
     return seconds
@@ -60,7 +60,7 @@ def main() -> None:
         for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
             stage_seconds(Path(small), device)  # loads the libraries and the kernels
             seconds = stage_seconds(table, device)
-            totals[device] = seconds.total()
+            totals[device] = sum(seconds.values())
             (error,) = three_way_errors(table, table / device / "synthetic.csv", 10)
             stages = ", ".join(f"{stage} {each:.1f}" for stage, each in seconds.items())
             print_row(device, f"{totals[device]:.1f}", stages, f"{error:.4f}")

@@ -112,12 +112,12 @@ def _one_unit(of_canary: float, bias: float, output: float, output_bias: float) 
 def attacks_on(method: Method) -> list[type[Attack]]:
     if not (isinstance(method, GanMethod) and method.uses_dp_sgd):
         return []
-    used = {
-        OnSteps: True,
-        OnProducts: method.quadratic,
-        OnHistogram: "rejection" in method.fractions,
-    }
-    return [attack for attack, is_used in used.items() if is_used]
+    attacks: list[type[Attack]] = [OnSteps]
+    if method.quadratic:
+        attacks.append(OnProducts)
+    if "rejection" in method.fractions:
+        attacks.append(OnHistogram)
+    return attacks
 
 
 def white_box_scores(
