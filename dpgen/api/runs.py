@@ -111,21 +111,23 @@ def sample(
 ) -> pd.DataFrame:
     """Draw rows from a run, at no cost in privacy; by default, the noisy count of them.
 
+    A run of histories gives whole people, and by default the noisy count of those.
+
     `where` maps columns to a value, a range such as "40..60", None for a blank, or a list of
     those. With `out`, the rows are also written to that new .csv, .parquet or .xlsx file.
     """
     options = _SampleOptions.from_options({"rows": rows, "seed": seed})
     stored = (run if isinstance(run, Run) else Run(run))._stored
     conditions = [] if where is None else parse_where(where, stored.schema)
-    rows = options.rows or min(stored.noisy_rows, MAX_ROWS)
     if out is not None:
-        check_export(Path(out), rows)
+        check_export(Path(out), options.rows or min(stored.noisy_rows, MAX_ROWS))
         if Path(out).exists():
             raise OptionError("out", f"{out} already exists and is never overwritten.")
         make_folder(Path(out).parent)
     rng = np.random.default_rng(options.seed)
-    table = stored.sample(rows, rng, conditions)
+    table = stored.sample(options.rows, rng, conditions)
     if out is not None:
+        check_export(Path(out), len(table))  # the count was one of people
         export(table, Path(out))
     return table.to_frame()
 

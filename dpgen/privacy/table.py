@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from dpgen.common.errors import quote
-from dpgen.common.types import Floats, Ints
+from dpgen.common.types import Bools, Floats, Ints
 from dpgen.marginals.marginal import CommonValues, Marginal, Measurement, RangeCounts
 from dpgen.marginals.patterns import Pattern, exceptions
 from dpgen.privacy.curator import Curator, finite
@@ -39,6 +39,12 @@ THRESHOLD_TRIES = 20
 def floored(count: Measurement) -> int:
     """The noisy count as defaults and divisors use it."""
     return max(int(count.counts[0]), MIN_NOISY_ROWS)
+
+
+def lowest_of_each(persons: Ints, draws: Floats) -> Ints:
+    """For one person after another, their row with the lowest draw."""
+    order = np.lexsort((draws, persons))
+    return order[np.unique(persons[order], return_index=True)[1]]
 
 
 class PatternChoice:
@@ -69,9 +75,8 @@ class PrivateTable:
 
     def _keep_one_row_each(self, persons: Ints) -> None:
         """Each person's choice is independent of the others', so a person adds just one row."""
-        order = np.lexsort((self._curator.uniform_draws(len(persons)), persons))
         kept = np.zeros(len(persons), dtype=bool)
-        kept[order[np.unique(persons[order], return_index=True)[1]]] = True
+        kept[lowest_of_each(persons, self._curator.uniform_draws(len(persons)))] = True
         self._left_out.update(persons.tobytes() + self._table.values[~kept].tobytes())
         self._table = self._table.take(kept)
         self._curator.ledger.neighbours = "add or remove one person"
@@ -94,7 +99,7 @@ class PrivateTable:
             raise RuntimeError("rows that were measured cannot be given a second budget")
         held = self._curator.coins(len(self._table), proportion)
         ledger, rows = self._curator.ledger, self._table.take(held)
-        self._table = self._table.take(~held)
+        self._keep(~held)
 
         def save(schema: Schema) -> None:
             unspent = Ledger(ledger.epsilon, ledger.delta)
@@ -107,6 +112,9 @@ class PrivateTable:
         # A run that resumes after spending has written the file, whose ledger must not start again.
         elif not ledger.spent:
             save(self.schema)
+
+    def _keep(self, kept: Bools) -> None:
+        self._table = self._table.take(kept)
 
     def common_values(self, name: str, allowance: Allowance) -> CommonValues:
         """The noisy count of each spelling that many rows share.

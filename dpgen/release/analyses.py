@@ -70,6 +70,7 @@ def default_fractions(config: Config, schema: Schema) -> dict[str, float]:
     if declared_models(config, schema):
         return {ANALYSES: DECLARED_FRACTION}
     by_target = MOMENTS in config.synthesizer().fractions and config.analyses is None
+    by_target &= schema.history is None
     return {ANALYSES: TARGET_FRACTION} if by_target and schema.positive is not None else {}
 
 

@@ -77,6 +77,7 @@ class BudgetConfig(Settings):
     fit: Fraction | None = None
     moments: OptionalFraction | None = None
     analyses: Fraction | None = None
+    histories: Fraction | None = None
 
 
 def _one_name(name: str) -> str:

@@ -28,14 +28,16 @@ from dpgen.common.files import (
     write_json,
 )
 from dpgen.common.settings import Settings, to_yaml
+from dpgen.estimation.histories.model import HistoryModel
 from dpgen.estimation.mixture import Mixture
 from dpgen.gan.checkpoints import Checkpoint, checkpoint_path
 from dpgen.gan.config import Layers, Width
 from dpgen.gan.networks import Architecture
 from dpgen.inference.intervals import Estimates, Measured
 from dpgen.marginals.marginal import Measurement
+from dpgen.release import histories
 from dpgen.release.analyses import declared_estimates, measured_by
-from dpgen.release.config import Config
+from dpgen.release.config import MAX_ROWS, Config
 from dpgen.release.fit_check import MeasuredFit, measured_fits, misfit
 from dpgen.release.measurements import Answers, json_array
 from dpgen.synthesizers.options import BINS_LIMIT
@@ -56,6 +58,7 @@ PRIVACY = "privacy.json"
 SCHEMA = "schema.yaml"
 CONFIG = "config.yaml"
 MIXTURE = "mixture.safetensors"
+HISTORIES = "histories.safetensors"
 MEASUREMENTS = "measurements.safetensors"
 REPORT = "report.html"
 CODEBOOK = "codebook.csv"
@@ -152,6 +155,9 @@ class RunWriter:
         arrays["forbidden"] = json_array([list(map(astuple, each.conditions)) for each in nevers])
         self._write_arrays(MIXTURE, arrays)
 
+    def write_histories(self, model: HistoryModel) -> None:
+        self._write_arrays(HISTORIES, histories.to_arrays(model))
+
     def write_answers(self, answers: Answers) -> None:
         self._write_arrays(MEASUREMENTS, answers.to_arrays())
 
@@ -205,9 +211,9 @@ class RunWriter:
 class StoredRun:
     path: Path
     privacy: dict[str, Any]
-    noisy_rows: int
+    noisy_rows: int  # of histories, the noisy count of people
     schema: Schema
-    mixture: Mixture | None  # the laplace method has none
+    mixture: Mixture | None  # the laplace method has none; of histories, a row a person
     architecture: Architecture | None
     steps: tuple[int, ...]
     holdout: str | None
@@ -219,17 +225,30 @@ class StoredRun:
         """A file of the run, unless it is damaged."""
         return check_sha256(self.path / name, self.hashes.get(name))
 
-    def sample(self, rows: int, rng: np.random.Generator, where: Sequence[Condition] = ()) -> Table:
+    def sample(
+        self, rows: int | None, rng: np.random.Generator, where: Sequence[Condition] = ()
+    ) -> Table:
+        """By default as many as the noisy count."""
         if self.mixture is None:
             raise InputError(f"{self.path} is a laplace run: it has no rows but {SYNTHETIC}.")
-        return self.mixture.sample(rows, rng, where)
+        if self.schema.history:
+            return histories.sample(self.histories, rows, rng, where)
+        return self.mixture.sample(rows or min(self.noisy_rows, MAX_ROWS), rng, where)
+
+    @cached_property
+    def histories(self) -> HistoryModel:
+        assert self.mixture is not None
+        with reading(self.path / HISTORIES):
+            arrays = safetensors.numpy.load_file(self.sound(HISTORIES))
+            return histories.from_arrays(arrays, self.schema, self.mixture, self.noisy_rows)
 
     @cached_property
     def answers(self) -> Answers:
         assert self.mixture is not None
         with reading(self.path / MEASUREMENTS):
             arrays = safetensors.numpy.load_file(self.sound(MEASUREMENTS))
-            answers = Answers.from_arrays(arrays, self.mixture.coding, self.schema, self.noisy_rows)
+            coding, written = self.mixture.coding, self.schema.of_people()
+            answers = Answers.from_arrays(arrays, coding, written, self.noisy_rows)
         lost_weight = self.format_version == 1 and self.had_marginal_rounds
         return answers.with_strategy_weight() if lost_weight else answers
 
@@ -260,7 +279,7 @@ class StoredRun:
     @property
     def can_refit(self) -> bool:
         """Whether it stores measurements beyond each column's own counts."""
-        return bool(self.mixture and self.answers.marginals)
+        return bool(self.mixture and self.answers.marginals and not self.schema.history)
 
     @cached_property
     def fits(self) -> list[MeasuredFit]:
@@ -310,7 +329,9 @@ def _stored_run(path: Path, manifest: Mapping[str, Any]) -> StoredRun:
     schema.require_declared()
     mixture = None
     if privacy["order"] or MIXTURE in hashes:
-        mixture = _read_mixture(check_sha256(path / MIXTURE, hashes.get(MIXTURE)), schema)
+        mixture = _read_mixture(
+            check_sha256(path / MIXTURE, hashes.get(MIXTURE)), schema.of_people()
+        )
     networks = Architecture(**stored.networks.model_dump()) if stored.networks else None
     if networks and not (mixture and networks.sizes == mixture.coding.sizes):
         raise InputError(f"{path / MANIFEST} is damaged: its networks do not fit the schema.")

@@ -18,6 +18,8 @@ from dpgen.release.folder import Page, RunWriter, StoredRun, whole_or_nothing
 
 def refit_run(run: StoredRun, config: Config, out: Path, report: Report, page: Page) -> None:
     """`config` is the run's own, with the new seed, device, rows and estimator."""
+    if run.schema.history:
+        raise InputError(f"{run.path} holds histories, which cannot be refitted.")
     if not (run.mixture and run.can_refit):
         raise InputError(
             f"{run.path} measured no columns together, so a refit would lose all dependence. "

@@ -10,7 +10,7 @@ from dpgen.common.files import check_unused, check_writable
 from dpgen.estimation.drawing import check_rules
 from dpgen.privacy.ledger import Ledger
 from dpgen.privacy.table_ledger import TableLedger
-from dpgen.release import analyses, domains
+from dpgen.release import analyses, domains, histories
 from dpgen.release.config import BudgetConfig, Config
 from dpgen.release.folder import enclosing_run, holdout_path
 from dpgen.release.recovery import Recovery
@@ -57,6 +57,9 @@ def settled_config(request: Request) -> Config:
     defaults = dict(method.fractions) | analyses.default_fractions(config, request.schema)
     if request.schema.undeclared:
         defaults[domains.STAGE] = domains.default_fraction(request.schema)
+    if request.schema.history:
+        histories.check(config, request.public is not None, request.non_private)
+        defaults[histories.STAGE] = histories.default_fraction(request.schema)
     given = config.budget.model_dump(exclude_none=True)
     fractions = {stage: given.get(stage, default) for stage, default in defaults.items()}
     adapt = fractions == defaults if config.adapt_budget is None else config.adapt_budget
@@ -84,6 +87,8 @@ def new_ledger(config: Config, schema: Schema) -> Ledger:
 def _check_method(request: Request) -> None:
     config, method = request.config, request.config.method
     kind = config.synthesizer()
+    if request.schema.history and not kind.fits_histories:
+        raise OptionError("method", histories.UNSUPPORTED.format(method))
     if request.public is None and kind.public_rows == "required":
         raise OptionError("public", f"{method} needs a public table.")
     if request.public is not None and kind.public_rows == "refused":

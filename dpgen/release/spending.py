@@ -15,13 +15,15 @@ from dpgen.marginals.signal import signal
 from dpgen.privacy.handle import PrivateCodes
 from dpgen.privacy.isolation import full_precision
 from dpgen.privacy.ledger import Ledger
+from dpgen.privacy.people import PrivateHistories, PrivatePeople
 from dpgen.privacy.table import PrivateTable, floored
-from dpgen.release import analyses
+from dpgen.release import analyses, histories
 from dpgen.release.config import MAX_ROWS, Config
 from dpgen.release.domains import STAGE, estimated_schema
 from dpgen.release.folder import RunWriter
 from dpgen.release.measurements import Answers
 from dpgen.synthesizers.columns import measure_columns, with_structure
+from dpgen.synthesizers.histories import fit_histories
 from dpgen.synthesizers.interface import Budget, PrivateData, RunBudget
 from dpgen.synthesizers.method import FIT, Fitted, Method
 from dpgen.synthesizers.structure import Structure, learn_structure
@@ -58,6 +60,10 @@ def make_release(
         table.declare(schema)
         public = public and under(schema, public, "public")
 
+    written, private = table.schema, None
+    if isinstance(table, PrivatePeople):
+        written, private, budget = _bounded(table, budget, folder)
+        table = private.people()
     modelling = Modelling.of(table.schema)
     columns, codes, structure = _columns(
         table.modelled(modelling), modelling, noisy_rows, config, budget
@@ -79,9 +85,29 @@ def make_release(
     mixture.warn_of_replaced_rows()
     for name, published in fitted.tables.items():
         folder.write_table(name, published)
-    rows = config.rows or min(noisy_rows, MAX_ROWS)
-    folder.write_synthetic(analyses.synthetic_rows(mixture, answers, rows, rng))
+    if private is None:
+        rows = config.rows or min(noisy_rows, MAX_ROWS)
+        folder.write_synthetic(analyses.synthetic_rows(mixture, answers, rows, rng))
+    else:
+        allowance, report = budget.stage(histories.STAGE)
+        given = written, private, mixture, columns, allowance, report, config.bins
+        folder.write_histories(model := fit_histories(*given, rng))
+        folder.write_synthetic(histories.sample(model, config.rows, rng))
+        report(1, 1)
     return noisy_rows, fitted.networks
+
+
+def _bounded(
+    people: PrivatePeople, budget: RunBudget, folder: RunWriter
+) -> tuple[Schema, PrivateHistories, RunBudget]:
+    """The schema with its most_rows, the rows within that, and the budget that is left."""
+    schema = people.schema
+    if schema.history and schema.history.most_rows is None:
+        allowance = budget.allowance(histories.STAGE).part(histories.BOUND_PART)
+        schema = histories.with_most_rows(people, replace(allowance, stage=histories.BOUND))
+        budget = budget.after_lending(histories.STAGE, histories.BOUND, allowance.rho)
+        folder.write_schema(schema)
+    return schema, people.bounded(schema), budget
 
 
 def _fitted(method: Method, data: PrivateData, budget: RunBudget) -> Fitted:

@@ -15,6 +15,7 @@ from dpgen.privacy.curator import Curator, NoiselessCurator
 from dpgen.privacy.journal import Journal
 from dpgen.privacy.laplace import perturbed_rows, rows_statement
 from dpgen.privacy.ledger import Ledger
+from dpgen.privacy.people import read_handle
 from dpgen.privacy.table import PrivateTable
 from dpgen.release.config import Config, load_config
 from dpgen.release.domains import DeadEndError
@@ -49,7 +50,7 @@ def run_training(request: Request, watching: Watching, page: Page | None = None)
         curator: Curator = NoiselessCurator(seed)
     else:
         curator = Curator(new_ledger(config, request.schema), seed, state.split_key)
-    table = PrivateTable.read(request.data, request.schema, request.dialect, curator)
+    table = read_handle(request.data, request.schema, request.dialect, curator)
     if request.non_private or not request.resumable:
         _train(request, config, table, curator, state, None, watching, page)
         return
@@ -81,7 +82,7 @@ def _resume(request: Request, recovery: Recovery, watching: Watching, page: Page
         if (ledger.epsilon, ledger.delta) != (config.epsilon, config.delta):
             raise OptionError("resume", f"{request.out / PRIVACY} is not this run's.")
         curator = Curator(ledger, request.insecure_noise_seed, state.split_key)
-        table = PrivateTable.read(request.data, request.schema, request.dialect, curator)
+        table = read_handle(request.data, request.schema, request.dialect, curator)
         state.check_same(_inputs(request, config, table))
         if state.has_ledger and not request.ledger and not ledger.spent:
             raise OptionError("ledger", "is required: the run may have stopped before its booking.")
@@ -106,6 +107,7 @@ def _inputs(request: Request, config: Config, table: PrivateTable) -> dict[str, 
         "insecure_noise_seed": request.insecure_noise_seed,
         "the schema": repr(request.schema),
         "the schema's formulas": repr(request.schema.formulas),
+        "the schema's history": repr(request.schema.history),
         "the public table": public,
         "the table": table.fingerprint(),
     }

@@ -18,6 +18,8 @@ PURPOSES = {
     "rejection": "A last discriminator, to judge the rows",
     "moments": "Means and correlations of all columns, for intervals",
     "analyses": "The declared analyses",
+    "most_rows": "A bound on one person's rows",
+    "histories": "How a person's rows follow one another",
     "queries": "Choosing or counting sets of columns",
     "support": "How well the public rows could fit at best",
     "fit": "Choosing or counting sets of columns, by the method's own plan",

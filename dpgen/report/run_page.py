@@ -89,7 +89,7 @@ def _forests(run: StoredRun) -> list[Forest]:
 
 def pair_bounds(run: StoredRun) -> list[ErrorBound]:
     """For synthetic.csv as it was written, with its rules applied and its own number of rows."""
-    if run.mixture is None or not run.answers.marginals:
+    if run.mixture is None or run.schema.history or not run.answers.marginals:
         return []
     rows = read_unclamped(run.sound(SYNTHETIC), replace(run.schema, missing=()), Dialect())
     codes = run.mixture.encoded(rows)

@@ -35,6 +35,7 @@ class BoostedGan(GanMethod):
         "moments": 0.12,
     }
     optional_stages = True
+    fits_histories = True
     most_steps = 150  # with the signal for more, the marginal rounds overrule the generator
 
     marginals: MarginalsConfig = MarginalsConfig()

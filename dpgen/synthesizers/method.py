@@ -56,6 +56,7 @@ class Method(Settings, Synthesizer):
     trains_gan: ClassVar[bool] = False
     only_gaussian: ClassVar[bool] = False  # it selects nothing, so an audit knows its curve
     perturbs_rows: ClassVar[bool] = False  # it publishes each row with noise, and fits nothing
+    fits_histories: ClassVar[bool] = False
     effort: ClassVar[float] = 1.0  # its time beside the default method's, for a dry run
 
     workload: Workload | None = None

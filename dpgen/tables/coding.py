@@ -134,14 +134,16 @@ class Coding:
 
     def encode(self, table: Table) -> Ints:
         codes = np.empty(table.values.shape, dtype=CODE, order="F")
-        for at, (name, column) in enumerate(self.schema.columns.items()):
-            values = table.values[:, at]
-            if isinstance(column, Category):
-                codes[:, at] = np.nan_to_num(values, nan=self.sizes[at] - 1)
-            else:
-                bins = self.bins[name]
-                codes[:, at] = locate(values, column, bins.edges[bins.starts])
+        for at in range(len(self.sizes)):
+            codes[:, at] = self.encode_column(at, table.values[:, at])
         return codes
+
+    def encode_column(self, at: int, values: Floats) -> Ints:
+        name, column = list(self.schema.columns.items())[at]
+        if isinstance(column, Category):
+            return np.nan_to_num(values, nan=self.sizes[at] - 1).astype(CODE)
+        bins = self.bins[name]
+        return locate(values, column, bins.edges[bins.starts])
 
     def decode(
         self, codes: Ints, rng: np.random.Generator, only: Collection[str] | None = None

@@ -16,7 +16,7 @@ from dpgen.common.files import atomic
 from dpgen.tables.columns import Category, Column, Date, DateTime
 from dpgen.tables.dates import to_datetime
 from dpgen.tables.frames import PARQUET_SUFFIXES
-from dpgen.tables.table import Table, synthetic_ids
+from dpgen.tables.table import Table
 
 MAX_SHEET_ROWS = 2**20 - 1
 FIRST_SHEET_DATE = date(1900, 3, 1)  # spreadsheets disagree on earlier days, or have none
@@ -68,9 +68,10 @@ def _write_workbook(table: Table, path: Path) -> None:
                     (places[name], _cell_writer(book, sheet, column))
                     for name, column in schema.columns.items()
                 ]
-                for row, label in enumerate(synthetic_ids(0, len(table)), start=1):
-                    for name in schema.ids:
-                        write_text(sheet, row, places[name], label)
+                ids = table.ids()
+                for row in range(1, len(table) + 1):
+                    for name, labels in ids.items():
+                        write_text(sheet, row, places[name], labels[row - 1])
                     for (at, write), value in zip(writers, table.values[row - 1], strict=True):
                         if not math.isnan(value):
                             write(row, at, value)

@@ -96,6 +96,7 @@ class Modelling:
             target, positive = next(n for n in columns if n in self._behind([target])), None
         undeclared = {name: keys for name, keys in written.undeclared.items() if name in columns}
         changed: dict[str, Any] = {"columns": columns, "target": target, "positive": positive}
+        changed["history"] = None
         return replace(written, **changed, undeclared=undeclared, ids={}, rules=(), formulas={})
 
     @cached_property
@@ -233,8 +234,11 @@ class Modelling:
 
 
 def _gaps(schema: Schema) -> Iterator[Gap]:
-    """Each set of ordered columns has one start. The rest follow upwards, and then downwards."""
-    names = list(schema.columns)
+    """Each set of ordered columns has one start. The rest follow upwards, and then downwards.
+
+    In a history, a constant may follow only constants, and the order and its ages follow nothing.
+    """
+    names, roles = list(schema.columns), schema.roles()
     orders = {
         (names[check.columns[0]], names[check.columns[1]]): check.strict
         for check in schema.checks()
@@ -244,6 +248,15 @@ def _gaps(schema: Schema) -> Iterator[Gap]:
     below = Counter(second for _, second in orders)
     left = sorted((n for n in names if any(n in pair for pair in orders)), key=below.__getitem__)
     placed: list[str] = []
+    yield from _placed([name for name in left if name in roles.constants], placed, orders, schema)
+    placed += roles.clock
+    yield from _placed([name for name in left if name not in placed], placed, orders, schema)
+
+
+def _placed(
+    left: list[str], placed: list[str], orders: Mapping[tuple[str, str], bool], schema: Schema
+) -> Iterator[Gap]:
+    """Move each name from `left` to `placed`, as a gap from those before it where it can be."""
     while left:
         for sign, name in [*product([1], left), *product([-1], reversed(left))]:
             pairs = {other: (other, name)[::sign] for other in placed}

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -48,9 +49,22 @@ def read_private(
     return conformed(table, origin), persons_of(ids, schema, origin)
 
 
+def read_people(
+    source: TableSource, schema: Schema, unit: str, dialect: Dialect, role: str
+) -> Table:
+    """As `read_table`, with each row's person by the id `unit`."""
+    schema.require_declared()
+    by_unit = replace(schema, unit=unit)
+    table, origin, ids = _read(source, by_unit, dialect, role, [unit])
+    persons = persons_of(ids, by_unit, origin)
+    return replace(conformed(table, origin), schema=schema, persons=persons)
+
+
 def read_unclamped(source: TableSource, schema: Schema, dialect: Dialect) -> Table:
     """For a release, whose numbers may lie outside the bounds under `laplace`."""
-    return _read(source, schema, dialect, "data", ids=())[0]
+    ids = [schema.unit] if schema.history and schema.unit else []
+    table, origin, texts = _read(source, schema, dialect, "data", ids)
+    return replace(table, persons=persons_of(texts, schema, origin)) if ids else table
 
 
 def read_tables(
@@ -157,7 +171,7 @@ def persons_of(ids: Mapping[str, list[pa.Array]], schema: Schema, origin: str) -
             log.warning(
                 f"{origin}: the id {quote(name)} repeats, in up to {most:,} rows. The guarantee is "
                 "for a row and not a person. To keep one row for each, add "
-                f"{quote(f'unit: {name}')} to the schema."
+                f"{quote(f'unit: {name}')} to the schema; with 'history' too, all are kept."
             )
     return None
 

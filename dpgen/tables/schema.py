@@ -25,6 +25,7 @@ from dpgen.tables.columns import (
 )
 from dpgen.tables.dates import ticks_a_day
 from dpgen.tables.formulas import Derivation, Formula, derivations, with_formulas
+from dpgen.tables.history import MOST_ROWS, History, Roles, roles
 from dpgen.tables.rules import MAX_RULES, Check, Rule, with_implied_orders
 
 __all__ = ["Category", "Column", "Number", "Schema", "SchemaSource", "fold", "load_schema"]
@@ -65,6 +66,7 @@ class _SchemaFile(Settings):
     target: Text | None = None
     positive: Text | None = None
     unit: Text | None = None
+    history: dict[str, Any] | None = None
     missing: tuple[Text, ...] = ("",)
     columns: dict[Text, dict[str, Any]]
     rules: Annotated[tuple[Any, ...], Field(max_length=MAX_RULES)] = ()
@@ -89,6 +91,7 @@ class Schema:
     drafted: bool | None = field(default=None, repr=False)
     formulas: Mapping[str, Formula] = field(default_factory=dict, repr=False)
     labels: Mapping[str, Label] = field(default_factory=dict, repr=False)
+    history: History | None = field(default=None, repr=False)
 
     @property
     def written(self) -> list[str]:
@@ -108,7 +111,31 @@ class Schema:
         origin = "confirmed by the keeper as public" if self.confirmed else "declared"
         if self.drafted:
             origin = "drafted from the private rows, and confirmed by the keeper"
-        return {"schema_origin": origin, "paid_for": list(self.undeclared)}
+        open_ended = ["most_rows"] if self.history and self.history.most_rows is None else []
+        return {"schema_origin": origin, "paid_for": [*self.undeclared, *open_ended]}
+
+    def roles(self) -> Roles:
+        """Of the columns along a history."""
+        unlisted = [name for name, lacking in self.undeclared.items() if "values" in lacking]
+        return roles(self.history or History(), self.columns, self.formulas, unlisted)
+
+    @property
+    def length(self) -> str:
+        """In a schema `of_people`, the column with each person's number of rows."""
+        return list(self.columns)[-1]
+
+    def of_people(self) -> Self:
+        """Of a table with one of each person's rows, and last their number. Without a history, a
+        row is a person already.
+        """
+        if self.history is None:
+            return self
+        name = "(rows)"
+        while fold(name) in map(fold, self.written):
+            name = f"({name})"
+        length = Number(type="integer", min=1, max=self.history.most_rows or MOST_ROWS)
+        history = self.history.model_copy(update={"constant": (*self.history.constant, name)})
+        return replace(self, columns={**self.columns, name: length}, history=history)
 
     def require_declared(self) -> None:
         for name, entries in self.undeclared.items():
@@ -140,6 +167,7 @@ class Schema:
             unused=(*self.unused, *self.ids, *(name for name in self.columns if name not in names)),
             ids={},
             unit=None,
+            history=None,
             rules=tuple(rule for rule in self.rules if kept.issuperset(map(fold, rule.names))),
             undeclared={name: keys for name, keys in self.undeclared.items() if name in names},
             formulas={name: self.formulas[name] for name in whole},
@@ -150,6 +178,7 @@ class Schema:
         keys = "confirmed", "drafted", "target", "positive", "unit"
         entries = {key: getattr(self, key) for key in keys}
         entries |= {
+            "history": self.history and self.history.model_dump(mode="json", exclude_defaults=True),
             "missing": list(self.missing),
             "columns": {name: self._column_entries(name) for name in self.written},
             "rules": [r.model_dump(mode="json", exclude_defaults=True) for r in self.rules] or None,
@@ -237,7 +266,10 @@ def load_schema(source: SchemaSource) -> Schema:
             rule.checks(columns, file.missing)
         except CellError as error:
             raise InputError(f"{origin}: rule {at}: {error}") from None
-    return Schema(
+    history = None if file.history is None else History.parse(file.history, f"{origin}: history")
+    if history and file.unit is None:
+        raise InputError(f"{origin}: 'history' needs a 'unit': the id of the person.")
+    schema = Schema(
         columns,
         file.target,
         _positive(file, columns, origin),
@@ -251,7 +283,13 @@ def load_schema(source: SchemaSource) -> Schema:
         drafted=file.drafted,
         formulas=formulas,
         labels=labels,
+        history=history,
     )
+    try:
+        schema.roles()
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
+    return schema
 
 
 def _popped(entries: dict[str, Any], part: type[Settings]) -> dict[str, Any]:

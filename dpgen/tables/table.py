@@ -38,6 +38,7 @@ class Table:
     values: Floats
     # For a category with no declared values, the texts that its cells' positions stand for.
     spellings: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    persons: Ints | None = None  # of histories: a number for each row's person
 
     def __len__(self) -> int:
         return len(self.values)
@@ -49,7 +50,8 @@ class Table:
         return np.array_equal(self.values, other.values, equal_nan=True)
 
     def take(self, rows: Ints | Bools | slice) -> Self:
-        return replace(self, values=self.values[rows])
+        persons = None if self.persons is None else self.persons[rows]
+        return replace(self, values=self.values[rows], persons=persons)
 
     def joined(self, *others: "Table") -> Self:
         parts = [self.values, *(other.values for other in others)]
@@ -57,13 +59,22 @@ class Table:
 
     def narrowed(self, schema: Schema) -> Self:
         """The same rows under a schema that has some of these columns."""
-        return type(self)(schema, np.column_stack([self.column(name) for name in schema.columns]))
+        values = np.column_stack([self.column(name) for name in schema.columns])
+        return type(self)(schema, values, persons=self.persons)
+
+    def ids(self, start: int = 0) -> dict[str, list[str]]:
+        """The written ids, where `start` rows came before. That of a history numbers people."""
+        rows = range(start, start + len(self))
+        people = rows if self.persons is None else self.persons.tolist()
+        return {
+            name: [f"SYN-{at + 1}" for at in (people if name == self.schema.unit else rows)]
+            for name in self.schema.ids
+        }
 
     def to_frame(self) -> pd.DataFrame:
-        ids = synthetic_ids(0, len(self) if self.schema.ids else 0)
         columns = self.schema.columns.items()
-        typed = {name: _typed(self.column(name), column) for name, column in columns}
-        return pd.DataFrame({name: typed.get(name, ids) for name in self.schema.written})
+        typed = self.ids() | {name: _typed(self.column(name), column) for name, column in columns}
+        return pd.DataFrame({name: typed[name] for name in self.schema.written})
 
     def write_csv(self, path: Path) -> None:
         """Write the schema's spellings, with an empty cell for a missing value."""
@@ -78,14 +89,10 @@ class Table:
             writer.writerow(self.schema.written)
             for start in range(0, len(self), WRITE_CHUNK_ROWS):
                 chunk = self.take(slice(start, start + WRITE_CHUNK_ROWS))
-                ids = synthetic_ids(start, len(chunk) if self.schema.ids else 0)
                 spelt = {name: as_text(chunk.column(name), column) for name, column in columns}
-                texts = (spelt.get(name, ids) for name in self.schema.written)
+                spelt |= chunk.ids(start)
+                texts = (spelt[name] for name in self.schema.written)
                 writer.writerows(zip(*texts, strict=True))
-
-
-def synthetic_ids(start: int, rows: int) -> list[str]:
-    return [f"SYN-{number}" for number in range(start + 1, start + rows + 1)]
 
 
 def _typed(values: Floats, column: Column) -> pd.Series:
@@ -182,7 +189,7 @@ def _clamp(table: Table, name: str, origin: str) -> None:
 
 def under(schema: Schema, table: Table, origin: str) -> Table:
     """The same rows, now that `schema` has the bounds and categories that theirs lacked."""
-    settled = Table(schema, table.values.copy())
+    settled = Table(schema, table.values.copy(), persons=table.persons)
     for name, spellings in table.spellings.items():
         read = cell_reader(schema.columns[name], schema.missing, None, comma_separated=True)
         cells = settled.column(name)

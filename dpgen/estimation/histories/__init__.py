@@ -1,0 +1,1 @@
+"""Histories around the rows of a mixture. This is post-processing: it sees no real row."""

@@ -1,0 +1,109 @@
+"""A fitted model of histories, and the drawing of whole people from it."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from dpgen.common.errors import OptionError, quote
+from dpgen.common.types import Floats
+from dpgen.estimation.drawing import check_rate
+from dpgen.estimation.histories.anchors import Anchors
+from dpgen.estimation.histories.simulation import simulate
+from dpgen.estimation.histories.terms import Term, mean_lengths
+from dpgen.estimation.histories.values import written_rows
+from dpgen.estimation.histories.weighting import Counts
+from dpgen.estimation.mixture import Mixture
+from dpgen.marginals.panel import HistoryMeasurement, Layout
+from dpgen.marginals.states import States
+from dpgen.tables.rules import Condition, all_met
+from dpgen.tables.schema import Schema
+from dpgen.tables.table import Table
+
+log = logging.getLogger(__name__)
+
+# People are chosen from pools. One has so many for each that is wanted, if that fits in memory.
+SURPLUS, LEAST_SURPLUS = 8, 3
+LEAST_POOL, MOST_POOL_COUNTS = 2_000, 40_000_000
+MOST_WASTED_ROWS = 20_000_000
+
+
+@dataclass(frozen=True)
+class HistoryModel:
+    schema: Schema  # as it is written
+    mixture: Mixture  # of one row for each person, with their number of rows
+    states: States
+    turns: Sequence[int]  # the varying columns, in the order of their drawing
+    terms: Sequence[Term]
+    repeats: Floats
+    noisy_people: int
+    measured: Sequence[HistoryMeasurement]
+
+    @cached_property
+    def mean_length(self) -> float:
+        lengths = mean_lengths(self.mixture)[self.mixture.codes[:, -1]]
+        return float(np.average(lengths, weights=self.mixture.weights))
+
+    def people(
+        self, count: int, rng: np.random.Generator, where: Sequence[Condition] = ()
+    ) -> Table:
+        """So many whole people, in random order. Conditions are on their constants."""
+        for condition in where:
+            if not self._is_constant(condition.name):
+                raise OptionError(
+                    "where",
+                    f"{quote(condition.name)} varies along a history, and whole people are drawn. "
+                    "Name a constant, or select the rows afterwards.",
+                )
+        rate = 1.0
+        if where:
+            trial = Anchors.drawn(self.mixture, self.states, 50 * LEAST_POOL, rng)
+            check_rate(rate := float(all_met(where, trial.written.values).mean()))
+            if count * self.mean_length / rate > MOST_WASTED_ROWS:
+                check_rate(rate, math.inf)
+        most = max(MOST_POOL_COUNTS / (self.mean_length * len(self.terms)), LEAST_POOL)
+        size = int(np.clip(SURPLUS * max(count / rate, self.noisy_people), LEAST_POOL, most))
+        each = math.ceil(count / math.ceil(LEAST_SURPLUS * count / (size * rate)))
+        parts = [
+            self._from_pool(size, min(each, count - done), where, rng)
+            for done in range(0, count, each)
+        ]
+        lengths = np.concatenate([np.bincount(part.persons) for part in parts])  # type: ignore[arg-type]
+        values = np.concatenate([part.values[:, :-1] for part in parts])
+        return Table(self.schema, values, persons=Layout(lengths).persons)
+
+    def rows(self, count: int, rng: np.random.Generator, where: Sequence[Condition] = ()) -> Table:
+        """Whole people with so many rows in all, or as nearly as their lengths allow."""
+        people, lengths = count / self.mean_length, np.zeros(0, dtype=int)
+        while lengths.sum() < count:
+            table = self.people(math.ceil(people + 4 * people**0.5 + 50), rng, where)
+            assert table.persons is not None
+            lengths = np.bincount(table.persons)
+            people = 1.05 * count / lengths.mean()
+        kept = lengths.cumsum() <= count
+        while len(fit := np.flatnonzero(~kept & (lengths <= count - lengths[kept].sum()))):
+            kept[fit[lengths[fit].argmax()]] = True
+        kept[lengths.argmin()] |= not kept.any()
+        if (made := lengths[kept].sum()) != count:
+            log.warning(f"Whole people are drawn, so there are {made:,} rows and not {count:,}.")
+        rows, layout = Layout(lengths).rows_of(np.flatnonzero(kept))
+        return replace(table.take(rows), persons=layout.persons)
+
+    def _is_constant(self, name: str) -> bool:
+        sources = self.states.modelling.sources([name])
+        return all(self.states.names.index(each) in self.states.constants for each in sources)
+
+    def _from_pool(
+        self, size: int, count: int, where: Sequence[Condition], rng: np.random.Generator
+    ) -> Table:
+        while True:
+            anchors = Anchors.drawn(self.mixture, self.states, size, rng)
+            if (met := all_met(where, anchors.written.values)).any():
+                break
+        pool = simulate(anchors, self.terms, self.turns, rng)
+        counts = Counts(pool.panel, self.terms)
+        chosen = counts.chosen(counts.weights() * met, count, rng)
+        return written_rows(pool.take(chosen), self.mixture, self.repeats, rng)

@@ -1,0 +1,71 @@
+"""The times at which a history's rows lie, from the people's mixture and noisy counts of gaps."""
+
+import math
+
+import numpy as np
+from scipy import ndimage
+
+from dpgen.common.types import Ints
+from dpgen.estimation.columns import Columns
+from dpgen.estimation.density import fit_bins
+from dpgen.estimation.histograms import BinsConfig
+from dpgen.marginals.states import Calendar, Schedule, ticks_of
+from dpgen.privacy.ledger import Allowance
+from dpgen.privacy.people import GAP, PrivateHistories
+from dpgen.synthesizers.private_bins import measure_histograms
+from dpgen.tables.columns import DateTime
+from dpgen.tables.grids import EVERY_TICK, Grid
+from dpgen.tables.history import as_ticks
+from dpgen.tables.table import Table
+
+MOST_WAVES = 128
+MOST_TRIMMED = 0.005  # of the rows, at each end of the period
+# A time with no rows of its own lies within so many sds of 0, and far below those on both sides.
+CLEAR_SDS, HOLE_DEPTH, HOLE_REACH = 3.0, 0.25, 3
+MOST_GAP_CLASSES = 16
+
+
+def find_calendar(people: Table, columns: Columns) -> Calendar:
+    """The period that synthetic people fill, without the times at which there was no wave."""
+    name, lengths = people.schema.roles().order or "", people.values[:, -1]
+    order, bins = as_ticks(people.schema.columns[name]), columns.coding.bins.get(name)
+    grid = EVERY_TICK if bins is None or isinstance(order, DateTime) else bins.grid
+    sd = columns.one_way[list(columns.coding.schema.columns).index(name)].sd / columns.noisy_rows
+    lowest, stop = grid.rank(np.array([order.first_tick, order.last_tick + 1])).tolist()
+    ranks = grid.rank(ticks_of(people)).clip(lowest, stop - 1)
+    trimmed = min(sd, MOST_TRIMMED)
+    first, last = map(int, np.quantile(ranks.repeat(lengths.astype(int)), [trimmed, 1 - trimmed]))
+
+    holes: Ints = np.zeros(0, dtype=int)
+    if last - first < MOST_WAVES:
+        inside = ranks[(first <= ranks) & (ranks <= last)]
+        mass = np.bincount(inside - first, minlength=last - first + 1) / len(ranks)
+        near = ndimage.maximum_filter1d(np.pad(mass, HOLE_REACH), HOLE_REACH)
+        away = HOLE_REACH // 2 + 1
+        sides = np.minimum(np.roll(near, away), np.roll(near, -away))[HOLE_REACH:-HOLE_REACH]
+        holes = first + np.flatnonzero((mass < CLEAR_SDS * sd) & (mass < HOLE_DEPTH * sides))
+    # A thin end may hold the last rows of the longest histories.
+    needed = math.ceil(np.quantile(lengths, 1 - trimmed)) + len(holes)
+    last = min(max(last, first + needed - 1), stop - 1)
+    first = max(min(first, last - needed + 1), lowest)
+    if not len(holes):
+        return Calendar(grid, first, last - first + 1)
+    ticks = grid.point(np.setdiff1d(np.arange(first, last + 1), holes))
+    period = int(ticks[-1] - ticks[0] + 1)
+    waves = Grid(period, np.sort(ticks % period))
+    return Calendar(waves, int(waves.rank(ticks[:1])[0]), len(ticks))
+
+
+def measure_schedule(
+    private: PrivateHistories,
+    people: Table,
+    columns: Columns,
+    allowance: Allowance,
+    config: BinsConfig,
+) -> Schedule:
+    """`people` are rows of the mixture. The gaps get their bins as any number does."""
+    calendar, lengths = find_calendar(people, columns), people.values[:, -1]
+    with_gaps = max(round(columns.noisy_rows * np.mean(lengths > 1)), 1)
+    histograms = measure_histograms(private.gaps(calendar), GAP, with_gaps, allowance, config)
+    bins = fit_bins(histograms, calendar.gap_column, MOST_GAP_CLASSES, config)
+    return Schedule(calendar, bins, calendar.size / float(np.average(lengths, weights=lengths)))
