@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from dpgen.common.settings import Settings
 from dpgen.common.types import PathLike
@@ -16,6 +16,7 @@ FILES = ["audit.json", "audit.png"]
 
 class _AuditOptions(Settings):
     trials: Annotated[int, Field(ge=10, le=100_000)] | None = None
+    person: StrictBool = False
 
 
 def audit(
@@ -24,6 +25,7 @@ def audit(
     method: str | None = None,
     delta: float | None = None,
     trials: int | None = None,
+    person: bool = False,
     out: PathLike | None = None,
     progress: bool = True,
 ) -> dict[str, Any]:
@@ -37,13 +39,15 @@ def audit(
         method: A built-in method's name.
         delta: 1e-5 by default.
         trials: The number of whole runs to attack: by default 2,000, or 1,000 with DP-SGD.
+        person: Plant a whole person in a table of histories, in place of one row.
         out: A folder for audit.json and audit.png.
         progress: Whether to show a progress bar.
     """
-    options = _AuditOptions.from_options({"trials": trials})
-    config = short_config({"method": method, "epsilon": epsilon, "delta": delta})
+    options = _AuditOptions.from_options({"trials": trials, "person": person})
+    config = short_config({"method": method, "epsilon": epsilon, "delta": delta}, options.person)
     folder = ResultsFolder(out, FILES, saw_real_rows=False)
     with progress_bar(progress) as watch:
-        result = run_attacks(config, options.trials, watch)
-    folder.write(result.entries(), None if out is None else audit_png(result))
-    return result.entries()
+        result = run_attacks(config, options.trials, watch, options.person)
+    entries = result.entries() | {"canary": "person" if options.person else "row"}
+    folder.write(entries, None if out is None else audit_png(result))
+    return entries

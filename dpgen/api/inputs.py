@@ -12,7 +12,7 @@ from dpgen.api.runs import Run
 from dpgen.common.errors import InputError, OptionError, quote, suggest
 from dpgen.release.folder import SCHEMA, SYNTHETIC, StoredRun, enclosing_run
 from dpgen.tables.features import with_outcome, without_wide_categories
-from dpgen.tables.read import read_table
+from dpgen.tables.read import read_people, read_table
 from dpgen.tables.schema import Schema, SchemaSource, fold, load_schema
 from dpgen.tables.source import Dialect
 from dpgen.tables.table import Table, TableSource
@@ -69,6 +69,7 @@ class Release:
     ) -> None:
         self._source, whole, self._run = opened(source, schema)
         self._own: Table | None = None
+        self._unit = whole.unit if whole.history else None
         if logistic:
             whole.outcome()
         else:
@@ -85,7 +86,7 @@ class Release:
     def rows(self, wanted: int, seed: int, dialect: Dialect | None = None) -> Table:
         """The rows with an outcome. A run tops them up to about `wanted`."""
         dialect = dialect if dialect and self._run is None else Dialect()
-        written = read_table(self._source, self.schema, dialect, "synthetic")
+        written = self._read(self._source, dialect, "synthetic")
         table = with_outcome(written, "synthetic")
         most = min(MOST_FRESH_ROWS, MOST_FRESH_CELLS // len(self.schema.columns))
         if self._run is None or (lacking := min(wanted, most) - len(table)) <= 0:
@@ -96,11 +97,17 @@ class Release:
         fresh = self._run.sample(lacking, np.random.default_rng(seed)).narrowed(self.schema)
         return table.joined(fresh.take(~np.isnan(fresh.column(target))) if target else fresh)
 
+    def _read(self, source: TableSource, dialect: Dialect, role: str) -> Table:
+        """Histories need their ids, as rows that share a person are not independent."""
+        if self._unit is None:
+            return read_table(source, self.schema, dialect, role)
+        return read_people(source, self.schema, self._unit, dialect, role)
+
     def real_rows(self, source: TableSource | None, dialect: Dialect, role: str) -> Table:
         """The rows with an outcome; none, if there is no source. Read "real" before "test"."""
         if source is None:
             return Table(self.schema, np.empty((0, len(self.schema.columns))))
-        table = with_outcome(read_table(source, self.schema, dialect, role), role)
+        table = with_outcome(self._read(source, dialect, role), role)
         if role == "real":
             self._own = table
         elif self._own is not None and table.has_same_rows(self._own):

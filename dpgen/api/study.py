@@ -135,7 +135,9 @@ def _grid(
         return GaussianGrid(settings), None
     if data is None or schema is None:
         raise OptionError("data" if data is None else "schema", "this study needs it.")
-    table = read_table(data, load_schema(schema), dialect)
+    if (loaded := load_schema(schema)).history:
+        raise OptionError("schema", "a study splits a table by rows, and so takes no 'history'.")
+    table = read_table(data, loaded, dialect)
     if isinstance(settings, Comparison):
         return ComparisonGrid(settings, table), table
     return LogisticGrid(settings, table), table

@@ -20,7 +20,7 @@ from dpgen.release.config import Config, ConfigSource, load_config
 from dpgen.release.folder import CONFIG, StoredRun, enclosing_run
 from dpgen.report.progress_bar import progress_bar
 from dpgen.report.utility_page import review_sheet, utility_page
-from dpgen.tables.read import read_table, read_tables
+from dpgen.tables.read import read_people, read_table, read_tables
 from dpgen.tables.schema import Schema, SchemaSource
 from dpgen.tables.source import Dialect
 from dpgen.tables.table import TableSource
@@ -40,6 +40,7 @@ FILES = [
     "analyses.csv",
     "survival.csv",
     "unlikely.csv",
+    "histories.csv",
     "review.xlsx",
     "review_key.csv",
     "utility.html",
@@ -83,15 +84,20 @@ def utility(
     budget = _baseline_budget(source, settings)
     own = run if run and run.schema == loaded else None
     declared = _declared(own, Config() if config is None else settings, loaded)
-    made = read_table(source, loaded, dialect.for_release(), "synthetic")
-    given = read_tables(loaded, dialect, {"data": data, "test": test})
+    if loaded.history and loaded.unit:
+        made = read_people(source, loaded, loaded.unit, dialect.for_release(), "synthetic")
+        given = read_tables(loaded, dialect, {"test": test})
+        given["data"] = read_people(data, loaded, loaded.unit, dialect, "data")
+    else:
+        made = read_table(source, loaded, dialect.for_release(), "synthetic")
+        given = read_tables(loaded, dialect, {"data": data, "test": test})
     folder = ResultsFolder(out, FILES, saw_real_rows=True)
 
     real = given["data"]
     if "test" in given and real.has_same_rows(given["test"]):
         log.warning("--test holds the same rows as --data, so its scores flatter the models.")
     tables = Tables(real, made, independent_rows(real, len(made), budget), given.get("test"))
-    coding = own.mixture.plain_coding if own and own.mixture else None
+    coding = own.mixture.plain_coding if own and own.mixture and not loaded.history else None
     with progress_bar(progress) as watch:
         result = assess(tables, workload, coding, watch, declared)
     if out is not None:

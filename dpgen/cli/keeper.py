@@ -30,6 +30,8 @@ def run_schema(**options: Any) -> None:
     formulas = sum("formula" in column for column in drafted["columns"].values())
     if formulas or "rules" in drafted:
         print(f"It proposes {formulas} formula(s) and {len(drafted.get('rules', ()))} rule(s).")
+    if "history" in drafted:
+        print(f"It proposes a history for each {quote(drafted['unit'])}.")
     print("It is NOT PUBLIC. Read it, correct it, and then set 'confirmed: true' in it.")
 
 
@@ -107,7 +109,7 @@ def declare_sample(parser: ArgumentParser) -> None:
     parser.set_defaults(command=run_sample)
     add = parser.add_argument
     add("run", metavar="RUN", help="a run folder")
-    add("--rows", metavar="N", help="default: the run's noisy count")
+    add("--rows", metavar="N", help="default: the run's noisy count; histories come whole")
     add("--out", required=True, metavar="FILE", help="a new .csv, .parquet or .xlsx file")
     add("--where", action="append", metavar="COLUMN=VALUE", help="or COLUMN=LOW..HIGH; may repeat")
     add("--seed", metavar="N", help="for the same rows again")
@@ -184,6 +186,7 @@ def declare_audit(parser: ArgumentParser) -> None:
         help="whole runs to attack (default: 2000, or 1000 with DP-SGD, whose own attack takes "
         "100 short trainings for each)",
     )
+    add("--person", action="store_true", help="plant a whole person in a table of histories")
     flags.results(parser)
     flags.quiet(parser)
 

@@ -12,6 +12,7 @@ from dpgen.estimation.mixture import Mixture
 from dpgen.estimation.pool import Pool
 from dpgen.evaluation.analyses import Declared, compared_analyses, survival_curves
 from dpgen.evaluation.descriptives import correlations, table_one
+from dpgen.evaluation.history_errors import history_errors
 from dpgen.evaluation.marginal_errors import (
     decile_coding,
     marginal_errors,
@@ -77,6 +78,7 @@ class Utility:
         analyses: The coefficients of the config's `analyses` on each table, if it has any.
         survival: Kaplan-Meier curves on each table, if a Cox model is among those.
         unlikely: Groups in which synthetic rows take values that the real ones hardly ever do.
+        histories: The errors of lengths, steps and ends, if the schema has a `history`.
     """
 
     marginals: pd.DataFrame
@@ -91,6 +93,7 @@ class Utility:
     analyses: pd.DataFrame | None = None
     survival: pd.DataFrame | None = None
     unlikely: pd.DataFrame = field(default_factory=pd.DataFrame)
+    histories: pd.DataFrame | None = None
 
 
 def assess(
@@ -124,6 +127,7 @@ def assess(
     subgroups = subgroup_errors({"real": real, **made}, decile_coding(real))
     unlikely = unlikely_rows(tables.synthetic, real)
     matches = exact_matches(made, real, tables.test)
+    histories = history_errors(tables.synthetic, real) if real.schema.history else None
     watch(Progress("utility", 3, STEPS))
 
     tables = tables.narrowed(schema)
@@ -141,7 +145,7 @@ def assess(
     regressions = regression_scores(sources, scored, numeric[:MOST_REGRESSIONS] if small else [])
     watch(Progress("utility", STEPS, STEPS))
     found = marginals, prediction, regressions, overall, subgroups, effects, matches
-    return Utility(*found, *described, *analysed, unlikely)
+    return Utility(*found, *described, *analysed, unlikely, histories)
 
 
 def _with_outcomes(tables: Tables) -> dict[str, Table]:

@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from dpgen.common.errors import OptionError
 from dpgen.common.files import check_writable
 from dpgen.privacy.laplace import noise_scale
+from dpgen.privacy.people import Contribution
 from dpgen.release.config import Config
 from dpgen.release.domains import STAGE, warn_of_few_rows
 from dpgen.release.request import Request, check_output, new_ledger, settled_config
@@ -29,6 +32,7 @@ class Plan:
         shares: Each stage's fraction of the budget.
         seconds: The expected time.
         gigabytes: The expected memory.
+        people: Of histories, the true number of people whose rows those are.
     """
 
     method: str
@@ -37,13 +41,17 @@ class Plan:
     shares: Mapping[str, float]
     seconds: float
     gigabytes: float
+    people: int | None = None
 
     def __str__(self) -> str:
         budget = "with no privacy" if self.epsilon is None else f"at epsilon {self.epsilon:g}"
         time = f"{self.seconds:.0f} s" if self.seconds < 120 else f"{self.seconds / 60:.0f} minutes"
+        rows = f"{self.rows:,} rows" + (
+            "" if self.people is None else f" of {self.people:,} people"
+        )
         return "\n".join(
             [
-                f"The inputs pass. {self.method} would train on {self.rows:,} rows {budget}.",
+                f"The inputs pass. {self.method} would train on {rows} {budget}.",
                 "The budget's split:",
                 *(f"  {stage:<10} {part:6.1%}" for stage, part in self.shares.items()),
                 f"Expected time: about {time} on one core.",
@@ -73,7 +81,16 @@ def plan(request: Request) -> Plan:
         if schema.undeclared:
             warn_of_few_rows(schema, rows, ledger.rho * fractions[STAGE] / sum(fractions.values()))
     split = {stage: fraction / sum(fractions.values()) for stage, fraction in fractions.items()}
-    return Plan(config.method, config.epsilon, rows, split, *_cost(config, schema, rows))
+    seconds, gigabytes = _cost(config, schema, rows)
+    if schema.history is None or persons is None:
+        return Plan(config.method, config.epsilon, rows, split, seconds, gigabytes)
+    contribution = Contribution(table, persons, np.random.default_rng(0).random(len(table)))
+    contribution.tell_keeper()
+    in_all = round(len(contribution.rows) * (1 - (config.holdout or 0)))
+    cells = in_all * len(schema.columns)
+    seconds += min(3e-5 * cells, 25) + 1e-5 * cells
+    gigabytes += min(1e-6 * cells, 0.8) + 4e-8 * cells
+    return Plan(config.method, config.epsilon, in_all, split, seconds, gigabytes, rows)
 
 
 def _cost(config: Config, schema: Schema, rows: int) -> tuple[float, float]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy import linalg
 from scipy.special import expit
 
 from dpgen.common.progress import Progress, Watcher
@@ -17,7 +18,8 @@ from dpgen.inference.logistic import LogisticModel
 from dpgen.inference.options import FitOptions
 from dpgen.inference.posterior import Job, Model
 from dpgen.inference.pyro_model import PyroFunction, PyroModel, name_of
-from dpgen.tables.features import Features
+from dpgen.regression.fitting import summed_by
+from dpgen.tables.features import Features, labels
 from dpgen.tables.table import Table
 
 log = logging.getLogger(__name__)
@@ -118,6 +120,14 @@ def fit_posterior(
         diagnostics["inflation"] = _inflation(model, kept, options.prior_sd)
     _warn(diagnostics)
     pool = _pooled(kept)
+    if synthetic.persons is not None and isinstance(model, LogisticModel):
+        fitted = model.table.take(np.r_[own, jobs[0].synthetic])
+        pool = torch.from_numpy(_widened_by_person(pool.numpy(), model.features, fitted))
+    elif synthetic.persons is not None:
+        log.warning(
+            "Rows share a person, and your model's intervals take them as independent unless it "
+            "says otherwise. They are then too short."
+        )
     named = {
         name: values.reshape(EFFORT.chains, -1, *values.shape[1:])
         for name, values in model.named(pool).items()
@@ -132,6 +142,22 @@ def _pooled(fits: list[Draws]) -> torch.Tensor:
     chains = torch.stack([fit.parameters.unflatten(0, (EFFORT.chains, -1)) for fit in fits], dim=2)
     step = math.ceil(chains.shape[:3].numel() / MOST_DRAWS)
     return chains[:, ::step].flatten(0, 2).double()
+
+
+def _widened_by_person(draws: Floats, features: Features, rows: Table) -> Floats:
+    """The draws, spread by the design effect: the scores' variance by person over that by row."""
+    if rows.persons is None or not len(rows):
+        return draws
+    mean, x = draws.mean(axis=0), features.matrix(rows)
+    root = np.linalg.cholesky(np.atleast_2d(np.cov(draws.T)) + 1e-12 * np.eye(len(mean)))
+    scores = (x * (labels(rows) - expit(x @ mean))[:, None]) @ root
+    by_row, by_person = (
+        each.T @ each + 1e-6 * np.eye(len(mean))
+        for each in (scores, summed_by(rows.persons, scores))
+    )
+    effects, directions = linalg.eigh(by_person, by_row)
+    stretch = directions * np.sqrt(effects.clip(min=1)) @ np.linalg.inv(directions)
+    return mean + np.linalg.solve(root, (draws - mean).T).T @ stretch @ root.T
 
 
 def _sets(available: int, options: FitOptions) -> list[Ints]:

@@ -11,6 +11,9 @@ and the b that makes this least gives a Gaussian-process posterior. The prior is
 real density to the synthetic. It is vague for the moments of the model's own variables, and
 elsewhere as large as the run's probes show the synthetic rows' error to be. As noise hides a
 thin tail, the prior also allows a few rows far beyond the synthetic ones, in each of those numbers.
+
+In a run of histories a row is a random one of a person's, and counts as many times as they have
+rows. So ψ is a person's, n counts people, and the variance allows for rows that share a person.
 """
 
 import math
@@ -266,7 +269,7 @@ class Measured:
     def _tables(self, model: Model) -> Iterator[_Counts]:
         """The run's counts, summed over the columns that the model does not use."""
         columns = list(self.coding.schema.columns.items())
-        sources = self.modelling.sources(model.columns)
+        sources = self.modelling.sources(model.reads(self.rows.schema))
         used = {at for at, (name, _) in enumerate(columns) if name in sources}
         for histogram in self.histograms:
             name, column = columns[histogram.column]
@@ -399,6 +402,7 @@ def _own_moments(fitted: Regression, rows: Table) -> tuple[Floats, int]:
     products = low + [a * b for a in joint for b in paired]
     moments = np.zeros((len(rows), 1 + len(products)), order="F")
     moments[:, 0] = 1  # the true number of rows is not known either
-    for at, product in enumerate(products, start=1):
+    for at, plain_product in enumerate(products, start=1):
+        product = plain_product * design.stands_for
         moments[design.kept, at] = product / (math.sqrt(fitted.weights @ product**2) or 1)
     return moments, 1 + len(low)

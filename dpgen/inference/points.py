@@ -70,6 +70,11 @@ class Design:
     synthetic: Ints
     stream_rows: int
     rng: np.random.Generator
+    persons: Ints | None = None  # of histories, each row's
+
+    @property
+    def scored_persons(self) -> Ints | None:
+        return None if self.persons is None else self.persons[self.scored]
 
     @property
     def scored(self) -> Ints:
@@ -88,7 +93,7 @@ class Design:
 
     def whole_splits(self, repeats: int) -> list[Split]:
         return [
-            self._split(repeat, self.rng.permutation(self.own), np.arange(len(self.test)))
+            self._split(repeat, self._shuffled(self.own), np.arange(len(self.test)))
             for repeat in range(repeats)
         ]
 
@@ -96,12 +101,24 @@ class Design:
         """Each fold of the scored rows is scored by fits to `first`, and then the other folds."""
         splits = []
         for repeat in range(repeats):
-            order = self.rng.permutation(len(self.scored))
-            folds = np.arange(len(order)) % FOLDS
+            order = self._shuffled(self.scored) - self.scored[0]
+            folds = self._turns(self.scored[order]) % FOLDS
             for fold in range(FOLDS):
-                others = self.rng.permutation(self.scored[order[folds != fold]])
+                others = self._shuffled(self.scored[order[folds != fold]])
                 splits.append(self._split(repeat, np.r_[first, others], order[folds == fold]))
         return splits
+
+    def _shuffled(self, rows: Ints) -> Ints:
+        """A person's rows stay together."""
+        if self.persons is None:
+            return self.rng.permutation(rows)
+        people, own = np.unique(self.persons[rows], return_inverse=True)
+        return rows[np.argsort(self.rng.permutation(len(people))[own], kind="stable")]
+
+    def _turns(self, rows: Ints) -> Ints:
+        """For each of some shuffled rows, how many people came before its own."""
+        people = rows if self.persons is None else self.persons[rows]
+        return np.r_[0, np.cumsum(np.diff(people) != 0)]
 
     def _split(self, repeat: int, real: Ints, scored: Ints) -> Split:
         stream = self.rng.choice(self.synthetic, self.stream_rows, replace=False)
@@ -158,6 +175,7 @@ class Scorer:
     sampler: Sampler
     scored: Ints
     watch: Watcher
+    persons: Ints | None = None  # of those rows
 
     def results(
         self, points: Iterable[Point], splits: Sequence[Split], stage: str
@@ -170,8 +188,8 @@ class Scorer:
             for split, draws in zip(splits, fits, strict=True):
                 if draws is not None:
                     scores[split.repeat, split.scored] = log_scores(split.scored, draws)
-            ranking = Estimate() if labels is None else auroc(scores, labels)
-            results[point] = Result(Scores.of(scores), ranking, pooled(fits))
+            ranking = Estimate() if labels is None else auroc(scores, labels, self.persons)
+            results[point] = Result(Scores.of(scores, self.persons), ranking, pooled(fits))
         return results
 
 

@@ -1,6 +1,7 @@
 """Scores of predictions on real rows, and their worth in real rows.
 
-Standard errors and intervals cover both the scored rows and the repeats.
+Standard errors and intervals cover both the scored rows and the repeats. Where rows have `persons`,
+those are the units that are independent.
 """
 
 import math
@@ -11,7 +12,7 @@ from typing import Self
 import numpy as np
 from scipy.stats import rankdata
 
-from dpgen.common.types import Bools, Floats
+from dpgen.common.types import Bools, Floats, Ints
 
 RESAMPLES = 400
 
@@ -28,16 +29,19 @@ class Scores:
 
     by_row: Floats
     by_repeat: Floats
+    persons: Ints | None = None
 
     @classmethod
-    def of(cls, values: Floats) -> Self:
+    def of(cls, values: Floats, persons: Ints | None = None) -> Self:
         by_repeat = values.mean(axis=1)
         kept = values[~np.isnan(by_repeat)]
-        return cls((kept if len(kept) else values).mean(axis=0), by_repeat)
+        return cls((kept if len(kept) else values).mean(axis=0), by_repeat, persons)
 
     def __sub__(self, other: Self) -> Self:
         """Paired by row and by repeat."""
-        return type(self)(self.by_row - other.by_row, self.by_repeat - other.by_repeat)
+        return type(self)(
+            self.by_row - other.by_row, self.by_repeat - other.by_repeat, self.persons
+        )
 
     @property
     def repeats(self) -> Floats:
@@ -49,15 +53,18 @@ class Scores:
 
     @property
     def estimate(self) -> Estimate:
-        variance = _variance_of_mean(self.by_row) + _variance_of_mean(self.repeats)
+        variance = _variance_of_mean(self.by_row, self.persons) + _variance_of_mean(self.repeats)
         return Estimate(self.mean, math.sqrt(variance))
 
 
-def _variance_of_mean(values: Floats) -> float:
+def _variance_of_mean(values: Floats, persons: Ints | None = None) -> float:
+    if persons is not None:
+        own = np.unique(persons, return_inverse=True)[1]
+        values = np.bincount(own, values - values.mean()) * (own.max() + 1) / len(values)
     return float(values.var(ddof=1)) / len(values) if len(values) > 1 else 0.0
 
 
-def auroc(log_scores: Floats, labels: Bools) -> Estimate:
+def auroc(log_scores: Floats, labels: Bools, persons: Ints | None = None) -> Estimate:
     """From each row's placement among those of the other label (DeLong et al. 1988)."""
     log_scores = log_scores[~np.isnan(log_scores).any(axis=1)]
     if labels.all() or not labels.any() or not len(log_scores):
@@ -66,8 +73,9 @@ def auroc(log_scores: Floats, labels: Bools) -> Estimate:
     ranks = rankdata(risks, axis=1)
     positives = (ranks[:, labels] - rankdata(risks[:, labels], axis=1)) / np.sum(~labels)
     negatives = (ranks[:, ~labels] - rankdata(risks[:, ~labels], axis=1)) / np.sum(labels)
-    estimate = Scores.of(positives).estimate
-    variance = estimate.se**2 + _variance_of_mean(negatives.mean(axis=0))
+    people = (None, None) if persons is None else (persons[labels], persons[~labels])
+    estimate = Scores.of(positives, people[0]).estimate
+    variance = estimate.se**2 + _variance_of_mean(negatives.mean(axis=0), people[1])
     return Estimate(estimate.mean, math.sqrt(variance))
 
 
@@ -86,9 +94,11 @@ def extra_real_rows(
         return _reach(counts, means[: len(counts)], means[len(counts) :].min()) - counts[0]
 
     # Rows are resampled for all points at once, which keeps them paired.
-    rows = by_row.shape[1]
-    times = (np.bincount(rng.integers(rows, size=rows), minlength=rows) for _ in range(RESAMPLES))
-    resampled = np.array([by_row @ weights / rows for weights in times])
+    persons = np.arange(by_row.shape[1]) if points[0].persons is None else points[0].persons
+    own = np.unique(persons, return_inverse=True)[1]
+    size = int(own.max()) + 1
+    times = (np.bincount(rng.integers(size, size=size), minlength=size) for _ in range(RESAMPLES))
+    resampled = np.array([by_row @ each[own] / each[own].sum() for each in times])
     for at, point in enumerate(points):
         spread = point.repeats - point.repeats.mean()
         resampled[:, at] += rng.choice(spread, (RESAMPLES, len(spread))).mean(axis=1)

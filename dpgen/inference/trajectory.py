@@ -79,6 +79,8 @@ def check_rows(real: Table, test: Table, options: TrajectoryOptions, logistic: b
     role, scored = ("test", test) if len(test) else ("real", real)
     if len(scored) < LEAST_SCORED_ROWS:
         raise OptionError(role, f"has {len(scored)} row(s), and scoring needs {LEAST_SCORED_ROWS}.")
+    if scored.persons is not None and (people := len(set(scored.persons))) < LEAST_SCORED_ROWS:
+        raise OptionError(role, f"has {people} person(s), and scoring needs {LEAST_SCORED_ROWS}.")
     if logistic and len(set(labels(scored))) < 2:
         raise OptionError(role, "needs rows of both outcomes, or a biased model would score best.")
     fitted = len(real) if len(test) else len(real) - math.ceil(len(real) / FOLDS)
@@ -102,7 +104,7 @@ def learning_trajectory(
     if isinstance(sampler.model, PyroModel) and "beta" in options.losses:
         sampler.model.require_beta_likelihoods()  # now, as those curves are fitted last
     splits = design.splits(options.repeats)
-    scorer = Scorer(sampler, design.scored, watch)
+    scorer = Scorer(sampler, design.scored, watch, design.scored_persons)
     most = min(len(split.real) for split in splits)
     fewer = _smaller_counts(most, options)
 
@@ -150,7 +152,7 @@ def loss_curves(
 ) -> pd.DataFrame:
     """Only the branches from all the real rows, scored on the test rows."""
     sampler, design = lay_out(synthetic, real, test, options)
-    scorer = Scorer(sampler, design.scored, lambda progress: None)
+    scorer = Scorer(sampler, design.scored, lambda progress: None, design.scored_persons)
     points = _branches(options.updatings, [len(real)], design)
     results = scorer.results(points, design.splits(options.repeats), "losses")
     return curves_table(results, options.updatings)
@@ -185,7 +187,7 @@ def lay_out(
         model = PyroModel(own_model, table)
     return (
         Sampler(model, options, EFFORT, BETA_EFFORT),
-        Design(own, held, made, min(len(made), options.max_rows), rng),
+        Design(own, held, made, min(len(made), options.max_rows), rng, table.persons),
     )
 
 

@@ -10,11 +10,12 @@ from scipy import sparse
 
 from dpgen.common.types import Floats, Ints
 
-# A parent is a column of the same row, of the row before, or of the person's first.
-Lag: TypeAlias = Literal["now", "before", "first"]
-Rows: TypeAlias = Literal["all", "first", "later", "last"]
+# A parent is a column of the same row, of one or two rows before, or of the person's first.
+Lag: TypeAlias = Literal["now", "before", "two before", "first"]
+# "later" rows have one before them. "last" rows have two, or first and last would be just a step.
+Rows: TypeAlias = Literal["all", "first", "later", "from third", "last"]
 
-LEAST_FOR_ENDS = 3  # rows; with two, the first and the last are just a step
+BACK = {"now": 0, "before": 1, "two before": 2, "first": 2**30}
 UNCOUNTED = -1
 
 
@@ -70,7 +71,9 @@ class Layout:
 
     def rows(self, which: Rows) -> Ints:
         if which == "last":
-            return (self.starts + self.lengths - 1)[self.lengths >= LEAST_FOR_ENDS]
+            return (self.starts + self.lengths - 1)[self.lengths > 2]
+        if which == "from third":
+            return np.flatnonzero(self.places > 1)
         if which == "all":
             return np.arange(len(self))
         return self.starts if which == "first" else self.later
@@ -95,14 +98,12 @@ class Panel:
 
     def places(self, query: Query) -> tuple[Ints, Ints]:
         """The query's rows, and the place of each in its flattened `cells`."""
-        rows, places = self.layout.rows(query.rows), np.int32(0)
+        rows = self.layout.rows(query.rows)
+        places: Ints = np.zeros(len(rows), np.int32)
         for (lag, column), size in zip(
             (*query.parents, ("now", query.column)), query.cells.shape, strict=True
         ):
-            source = rows
-            if lag != "now":
-                back = self.layout.places[rows]
-                source = rows - (back if lag == "first" else back.clip(max=1))
+            source = rows if lag == "now" else rows - self.layout.places[rows].clip(max=BACK[lag])
             places = places * np.int32(size) + self.states[column].take(source)
         return rows, places
 
@@ -133,6 +134,14 @@ class Panel:
             weights = factors[self.layout.persons[rows]]
         counts = np.bincount(places, weights, query.cells.size)
         return counts.astype(float).reshape(query.cells.shape)
+
+    def averages(self, query: Query) -> Floats:
+        """The sum of the people's proportions in the cells. One person adds at most 1 in all."""
+        rows, places = self.places(query)
+        persons = self.layout.persons[rows]
+        weights = 1 / np.bincount(persons)[persons]
+        table = np.bincount(places, weights, query.cells.size).astype(float)
+        return query.summed(table.reshape(query.cells.shape))
 
 
 def _shortening(vectors: sparse.csr_array, clip: float) -> Floats:

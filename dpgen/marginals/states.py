@@ -17,7 +17,9 @@ from dpgen.tables.table import Table
 
 # The time to spare for each row to come, in units of a typical gap. The first class has none.
 PACES = np.array([0, 0.15, 0.4, 1, 2.5])
-MOVED, NEW_VALUE, REPEATED = range(3)  # a row beside the one before it
+# A cell beside the one before it. A change of category counts as up, and so does one to a blank.
+STAYS, UP, DOWN = range(3)
+NEW_VALUE, REPEATED = 1, 2  # where it stays in a state that has several values
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Schedule:
 
 @dataclass(frozen=True)
 class States:
-    """A panel's columns: the modelled ones of the people's table, a gap, a pace, and the repeats."""
+    """A panel's columns: the people's modelled ones, a gap, a pace, the moves and the repeats."""
 
     modelling: Modelling
     coding: Coding
@@ -78,7 +80,7 @@ class States:
     def sizes(self) -> list[int]:
         gaps = len(self.schedule.gaps) if self.schedule else 1
         own = [int(groups.max()) + 1 for groups in self.groups]
-        return [*own, gaps, len(PACES) + 1, *[REPEATED + 1] * len(self.varying)]
+        return [*own, gaps, len(PACES) + 1, *[3] * (2 * len(self.varying))]
 
     @property
     def length(self) -> int:
@@ -96,8 +98,17 @@ class States:
     def order(self) -> int | None:
         return None if self.roles.order is None else self.names.index(self.roles.order)
 
-    def repeats(self, column: int) -> int:
+    def moves(self, column: int) -> int:
         return self.pace + 1 + self.varying.index(column)
+
+    def repeats(self, column: int) -> int:
+        return self.moves(column) + len(self.varying)
+
+    def kinds_of_move(self, column: int) -> Ints:
+        """At [state before, state]."""
+        before, now = np.indices((self.sizes[column],) * 2)
+        falls = (now < before) & (self.ordered(column) > 0 or self.sizes[column] == 2)
+        return np.where(now == before, STAYS, np.where(falls, DOWN, UP))
 
     @cached_property
     def constants(self) -> list[int]:
@@ -140,6 +151,7 @@ class States:
             states[at] = self.of_values(at, values[:, at])
         for at in self.varying:
             own = states[at, later]
+            states[self.moves(at), later] = self.kinds_of_move(at)[states[at, later - 1], own]
             stays = (own == states[at, later - 1]) & self.wide(at)[own]
             same = values[later, at] == values[later - 1, at]
             states[self.repeats(at), later] = stays * np.where(same, REPEATED, NEW_VALUE)

@@ -6,7 +6,8 @@ vector of counts for each person, which the curator clips.
 """
 
 import logging
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -16,10 +17,11 @@ from dpgen.common.errors import quote
 from dpgen.common.types import Bools, Floats, Ints
 from dpgen.marginals.panel import HistoryMeasurement, Layout, Panel, Query
 from dpgen.marginals.states import Calendar, States, ticks_of
-from dpgen.privacy.curator import Curator
+from dpgen.privacy.curator import Curator, finite
+from dpgen.privacy.handle import MarginalChoice
 from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.table import PrivateTable, lowest_of_each
-from dpgen.tables.history import MOST_ROWS
+from dpgen.tables.history import MOST_ROWS, as_ticks
 from dpgen.tables.read import read_private
 from dpgen.tables.schema import Schema
 from dpgen.tables.source import Dialect
@@ -78,14 +80,16 @@ class Contribution:
                 f"{len(set(self._cut)):,} person(s) have over {self.layout.lengths.max():,} rows, "
                 f"which is most_rows. {len(self._cut):,} row(s) past that are dropped."
             )
-        for invariant in roles.invariants:
-            values = invariant.values(self.rows)
-            differ = ~np.isclose(values[later], values[later - 1], 1e-12, 1e-9, equal_nan=True)
-            if people := len(set(self.layout.persons[later[differ]])):
-                log.warning(
-                    f"The constant {quote(invariant.name)} varies for {people:,} person(s). Each "
-                    "counts with its value in one of their rows, chosen at random."
-                )
+        for name in (*sorted(roles.constants), *roles.rates):
+            values, says = self.rows.column(name), f"The constant {quote(name)} varies"
+            if roles.order and name in roles.rates:
+                values = values - roles.rates[name] * self.rows.column(roles.order)
+                says = f"{quote(name)} does not move in step with {quote(roles.order)}"
+            # An age in whole years lags a date by up to one.
+            slack = 0.999 / as_ticks(schema.columns[name]).scale
+            same = np.isclose(values[later], values[later - 1], 0, slack, equal_nan=True)
+            if people := len(set(self.layout.persons[later[~same]])):
+                log.warning(f"{says} for {people:,} person(s). A random row of each settles it.")
 
 
 class PrivatePeople(PrivateTable):
@@ -155,8 +159,22 @@ class PrivatePanel:
     def measure(self, query: Query, allowance: Allowance) -> HistoryMeasurement:
         """The noisy sum of the people's vectors of counts, each clipped to the query's `clip`."""
         about = f"{query.rows} rows by {query.parents} and {query.column}, at {query.clip!r}"
+        about += f" in {zlib.crc32(query.cells.tobytes())}"
         sums, sd = self._curator.vector_sum(self._chunks(query), query.size, allowance, about)
         return HistoryMeasurement(query, query.clip * sums, query.clip * sd)
+
+    def choice_of_query(
+        self, queries: Sequence[Query], estimates: Sequence[Floats]
+    ) -> MarginalChoice:
+        """Choices by the L1 error of each query's estimated `Panel.averages`.
+
+        A person's proportions add up to 1 at most, so they move each error by at most 1.
+        """
+        errors = [
+            np.abs(self._panel.averages(query) - finite(estimate).reshape(query.size)).sum()
+            for query, estimate in zip(queries, estimates, strict=True)
+        ]
+        return MarginalChoice(finite(np.array(errors)), self._curator)
 
     def _chunks(self, query: Query) -> Iterator[Floats]:
         vectors, step = self._panel.vectors(query), max(CHUNK_VALUES // query.size, 1)

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from dpgen.common.errors import InputError, quote
-from dpgen.common.types import Bools, Floats
+from dpgen.common.types import Bools, Floats, Ints
 from dpgen.regression.model import Design, Family, Model
 from dpgen.tables.table import Table
 
@@ -34,6 +34,9 @@ class Score:
     baseline: Floats
 
     def __call__(self, design: Design) -> Floats:
+        return self._of_one(design) * design.stands_for[:, None]
+
+    def _of_one(self, design: Design) -> Floats:
         x, linear = design.x, design.x @ self.coefficients
         if design.time is None:
             return x * (design.y - mean_of(self.family, linear))[:, None]
@@ -115,10 +118,11 @@ def regress(
         mean = np.average(y, weights=weights)
         start[0] = np.log(mean) if model.family == "poisson" else 0
     x = (design.x - centres) / scales
+    counted = weights * design.stands_for
     likelihood = (
-        _Glm(model.family, x, y, weights)
+        _Glm(model.family, x, y, counted)
         if design.time is None
-        else _Cox(x, y, design.time, weights)
+        else _Cox(x, y, design.time, counted)
     )
     scaled, information = _maximised(likelihood, start, ridge)
     baseline = np.zeros((0, 2 + len(scales)))
@@ -134,12 +138,21 @@ def regress(
 def ordinary_fit(model: Model, table: Table) -> pd.DataFrame:
     """`term, mean, sd, lower, upper`, with robust errors, as if the rows were a real sample.
 
-    A term that the rows do not determine has NaN. Raises InputError if nothing can be fitted.
+    The errors allow for rows that share a person. A term that the rows do not determine has NaN.
+    Raises InputError if nothing can be fitted.
     """
     fitted = regress(model, table)
     known = np.where(fitted.determined, 1, np.nan)
     sds = np.sqrt(np.diag(fitted.sandwich) / len(table))
+    if table.persons is not None:
+        by_person = summed_by(table.persons[fitted.design.kept], fitted.influence)
+        sds = np.linalg.norm(by_person, axis=0) / len(table)
     return normal_intervals(model, known * fitted.coefficients, known * sds)
+
+
+def summed_by(persons: Ints, values: Floats) -> Floats:
+    """The sum of each person's lines."""
+    return pd.DataFrame(values).groupby(persons).sum().to_numpy()
 
 
 def normal_intervals(model: Model, means: Floats, sds: Floats) -> pd.DataFrame:

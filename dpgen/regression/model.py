@@ -46,6 +46,7 @@ class Design:
     y: Floats
     time: Floats | None
     kept: Bools
+    stands_for: Floats  # each row counts so many times, but is one observation
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,10 @@ class Model:
     def columns(self) -> frozenset[str]:
         return frozenset().union(*(variable.columns for variable in self.variables))
 
+    def reads(self, schema: Schema) -> frozenset[str]:
+        """Its columns, and in a table of people the one that weights them."""
+        return self.columns.union(filter(None, [schema.length]))
+
     def same_as(self, other: "Model") -> bool:
         """Whether they differ at most in the order of their terms."""
         own, others = ({frozenset(name.split(":")) for name in m.names} for m in (self, other))
@@ -122,7 +127,8 @@ class Model:
         kept = ~np.any([np.isnan(each) for each in values.values()], axis=0)
         values = {variable: each[kept] for variable, each in values.items()}
         x = self._matrix(values, int(kept.sum()))
-        return Design(x, values[self.outcome], values[self.time] if self.time else None, kept)
+        time = values[self.time] if self.time else None
+        return Design(x, values[self.outcome], time, kept, table.stands_for[kept])
 
     def matrix(self, table: Table) -> Floats:
         """The terms of every row, which needs no outcome. A row that lacks a value is NaN."""

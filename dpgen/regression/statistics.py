@@ -158,6 +158,9 @@ class Products(Statistic):
         for factor in self.factors.T[1:]:
             products *= whitened[factor]
         products[self.factors[:, 0] == self.factors[:, 1]] *= 0.5**0.5  # a square's variance is 2
+        if table.schema.length and len(table.schema.columns) - 1 in self.features[-1:, 0]:
+            # The sums are then over all rows of the histories. That centre is the mean length.
+            products *= (table.stands_for / self.centres[-1]).astype(np.float32)
         products -= self.means[:, None].astype(np.float32)
         return products.T
 

@@ -188,7 +188,7 @@ def tilted_to_answers(mixture: Mixture, answers: Answers, rng: np.random.Generat
     aims = _aims(_recentred(start))
     if not aims:
         return mixture
-    used = frozenset().union(*(model.columns for model, _ in aims))
+    used = frozenset().union(*(model.reads(mixture.modelling.written) for model, _ in aims))
     weights = mixture.weights / mixture.weights.sum()
     # A weight belongs to a row's bins and not to its values, so each step draws those anew.
     for _ in STEPS:

@@ -21,7 +21,7 @@ from dpgen.release.measurements import json_array
 from dpgen.synthesizers.registry import DEFAULT
 from dpgen.tables.coding import Bins
 from dpgen.tables.grids import Grid
-from dpgen.tables.history import MOST_ROWS
+from dpgen.tables.history import MOST_ROWS, as_ticks
 from dpgen.tables.rules import Condition
 from dpgen.tables.schema import Schema
 from dpgen.tables.table import Table
@@ -60,6 +60,9 @@ def with_most_rows(people: PrivatePeople, allowance: Allowance) -> Schema:
     schema = people.schema
     assert schema.history is not None
     most_rows = int(LENGTH_EDGES[min(last + 1, len(counts) - 1)])
+    if order := schema.roles().order:
+        times = as_ticks(schema.columns[order])
+        most_rows = min(most_rows, times.last_tick - times.first_tick + 1)
     return replace(schema, history=schema.history.model_copy(update={"most_rows": most_rows}))
 
 

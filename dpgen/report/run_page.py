@@ -22,6 +22,7 @@ from dpgen.tables.coding import Coding
 from dpgen.tables.read import read_unclamped
 from dpgen.tables.schema import Category
 from dpgen.tables.source import Dialect
+from dpgen.tables.table import Table
 from dpgen.version import VERSION
 
 MOST_MARGINAL_CHARTS = 6
@@ -50,6 +51,7 @@ def run_page(run: StoredRun) -> bytes:
         names=names,
         noisy_rows=run.noisy_rows,
         rows=config.rows or min(run.noisy_rows, MAX_ROWS if run.mixture else math.inf),
+        histories=_histories(run),
         factor=_factor(epsilon) if epsilon and epsilon < WEAK_EPSILON else None,
         best_guess=epsilon and best_guess(epsilon, privacy["delta"]),
         stages=spending(privacy),
@@ -67,6 +69,20 @@ def run_page(run: StoredRun) -> bytes:
         gaps=[gap.name for gap in run.mixture.modelling.gaps] if run.mixture else (),
         findings=run.answers.findings if run.mixture else (),
     )
+
+
+def _written(run: StoredRun) -> Table:
+    return read_unclamped(run.sound(SYNTHETIC), replace(run.schema, missing=()), Dialect())
+
+
+def _histories(run: StoredRun) -> dict[str, Any] | None:
+    if not run.schema.history or (persons := _written(run).persons) is None:
+        return None
+    return {
+        "rows": len(persons),
+        "people": int(persons.max()) + 1,
+        "length": run.modelled_names[-1],
+    }
 
 
 def _factor(epsilon: float) -> float:
@@ -91,8 +107,7 @@ def pair_bounds(run: StoredRun) -> list[ErrorBound]:
     """For synthetic.csv as it was written, with its rules applied and its own number of rows."""
     if run.mixture is None or run.schema.history or not run.answers.marginals:
         return []
-    rows = read_unclamped(run.sound(SYNTHETIC), replace(run.schema, missing=()), Dialect())
-    codes = run.mixture.encoded(rows)
+    codes = run.mixture.encoded(_written(run))
     return error_bounds(run.answers, codes, run.privacy["epsilon"] is not None)
 
 

@@ -15,6 +15,7 @@ from dpgen.evaluation.assessment import Tables, Utility
 from dpgen.evaluation.marginal_errors import SMALL_PROPORTION, decile_coding, marginal_errors
 from dpgen.regression.model import Model
 from dpgen.report.analysis_plots import Forest, forest, survival_panel
+from dpgen.report.history_section import history_section
 from dpgen.report.pages import MOST_CHARTS, MOST_LINES, MOST_MAPPED_COLUMNS, Chart, chart, render
 from dpgen.tables.columns import Column, Date
 from dpgen.tables.export import write_text
@@ -53,6 +54,7 @@ def utility_page(
         forests=_forests(found.analyses, models, tables.real),
         published=_published(found.analyses),
         survival=_survival(found.survival),
+        histories=history_section(found.histories, tables),
         column_charts=_column_charts(tables, _worst(columns, names, MOST_CHARTS), columns),
         pair_maps=_pair_maps(tables, _worst(columns, names, MOST_MAPPED_COLUMNS)),
         worst_pairs=pairs.nlargest(MOST_PAIRS, "error").to_dict("records"),

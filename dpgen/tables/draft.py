@@ -3,7 +3,7 @@
 import logging
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
@@ -12,14 +12,16 @@ import pyarrow as pa
 
 from dpgen.common.errors import InputError, quote
 from dpgen.common.settings import to_yaml
+from dpgen.common.types import Ints
 from dpgen.tables import guesses
 from dpgen.tables.cells import UNLISTED, UNREADABLE, ColumnReader
 from dpgen.tables.columns import MISSING_WORDS, Category, tidy
 from dpgen.tables.csv_files import is_number, likely_header
 from dpgen.tables.guesses import Guess, Tally
 from dpgen.tables.proposed_formulas import proposed_codes, proposed_formulas
+from dpgen.tables.proposed_history import find_people, proposed_history
 from dpgen.tables.proposed_rules import proposed_rules
-from dpgen.tables.read import open_source
+from dpgen.tables.read import numbered, open_source
 from dpgen.tables.rules import Rule
 from dpgen.tables.schema import MAX_CATEGORIES, MAX_COLUMNS, MAX_DESCRIPTION, OTHER, load_schema
 from dpgen.tables.source import Dialect, Source, check_size, locate_columns
@@ -47,6 +49,11 @@ drafted: true
 # target: COLUMN
 # positive: VALUE
 """
+HISTORY_NOTE = """\
+# Rows seem to share a person, so the release will protect people and keep their histories. Check
+# the unit and the order, and keep a constant only if it is one by design. Add `most_rows` if the
+# design bounds a person's rows; otherwise `train` estimates that privately.
+"""
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,14 +61,19 @@ class Draft:
     guesses: Mapping[str, Guess]
     missing: list[str]
     rules: Sequence[dict[str, Any]] = ()
+    people: Mapping[str, Any] = field(default_factory=dict)  # the entries `unit` and `history`
 
     def entries(self) -> dict[str, Any]:
         columns = {name: guess.entries for name, guess in self.guesses.items() if guess.entries}
-        entries = {"confirmed": False, "drafted": True, "missing": self.missing, "columns": columns}
+        entries = {"confirmed": False, "drafted": True, **self.people}
+        entries |= {"missing": self.missing, "columns": columns}
         return entries | ({"rules": list(self.rules)} if self.rules else {})
 
     def text(self) -> str:
-        parts = [PREFACE, "\n", to_yaml({"missing": self.missing}).decode(), "columns:\n"]
+        parts = [PREFACE, "\n"]
+        if self.people:
+            parts += [HISTORY_NOTE, to_yaml(dict(self.people)).decode(), "\n"]
+        parts += [to_yaml({"missing": self.missing}).decode(), "columns:\n"]
         for name, guess in self.guesses.items():
             if guess.entries is None:
                 parts.append(f"  # {quote(name)} is left out: {guess.notes[0]}.\n")
@@ -126,7 +138,22 @@ def draft(given: TableSource, dialect: Dialect) -> Draft:
     if all(guess.kind in (None, "id") for guess in drafted.values()):
         raise InputError(f"{source.origin} has no column of numbers, dates or common categories.")
     plain = Draft(drafted, missing)
-    return _with_proposals(plain, _table(plain, texts, decimal, source.comma_separated), least)
+    table = _table(plain, texts, decimal, source.comma_separated)
+    numbers = {name: numbered(list(texts[name]), table.schema) for name in table.schema.ids}
+    if found := find_people(table, numbers):
+        return _with_history(plain, table, least, *found)
+    return _with_proposals(plain, table, least)
+
+
+def _with_history(plain: Draft, table: Table, least: int, unit: str, persons: Ints) -> Draft:
+    own = plain.guesses[unit].entries or {}
+    entries = {"type": "id"} | {key: own[key] for key in own.keys() & {"description"}}
+    guess = Guess(entries, ["Taken for a person's id, as it repeats. It is never modelled."])
+    plain = replace(plain, guesses={**plain.guesses, unit: guess})
+    table = table.narrowed(load_schema(plain.entries()))
+    proposed = _with_proposals(plain, table, least)
+    history = proposed_history(table, persons, load_schema(proposed.entries()).formulas)
+    return replace(proposed, people={"unit": unit, "history": history})
 
 
 def _table(

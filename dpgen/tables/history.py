@@ -35,7 +35,6 @@ class Roles:
     order: str | None
     constants: frozenset[str]
     rates: Mapping[str, float]  # of each column that moves in step with the order, as an age does
-    invariants: tuple[Variable, ...]  # the entries of `constant`
 
     @property
     def clock(self) -> list[str]:
@@ -68,7 +67,7 @@ def roles(
                 "order by a straight line, as 'age - year' does."
             )
         rates[name] = rate
-    return Roles(order, constants, rates, tuple(invariants.values()))
+    return Roles(order, constants, rates)
 
 
 def as_ticks(order: Column) -> Number:

@@ -259,7 +259,7 @@ def _placed(
     """Move each name from `left` to `placed`, as a gap from those before it where it can be."""
     while left:
         for sign, name in [*product([1], left), *product([-1], reversed(left))]:
-            pairs = {other: (other, name)[::sign] for other in placed}
+            pairs = {other: (other, name) if sign > 0 else (name, other) for other in placed}
             if references := {n: orders[pair] for n, pair in pairs.items() if pair in orders}:
                 can_lack = all(schema.columns[other].nullable for other in references)
                 alone = _new_name(name, "alone", schema) if can_lack else None

@@ -156,7 +156,7 @@ def _note_left_out(source: Source, schema: Schema) -> None:
 def persons_of(ids: Mapping[str, list[pa.Array]], schema: Schema, origin: str) -> Ints | None:
     """A number for each row's person, where the schema has a unit. Otherwise repeats are noted."""
     if schema.unit is not None:
-        persons = _numbered(ids[schema.unit], schema)
+        persons = numbered(ids[schema.unit], schema)
         if (unknown := persons == NOBODY).any():
             raise InputError(
                 f"{origin}: {unknown.sum():,} row(s) have no {quote(schema.unit)}, and the first "
@@ -164,7 +164,7 @@ def persons_of(ids: Mapping[str, list[pa.Array]], schema: Schema, origin: str) -
             )
         return persons
     for name, texts in ids.items():
-        persons = _numbered(texts, schema)
+        persons = numbered(texts, schema)
         # An id that most rows lack names someone else, such as a contact.
         known = persons[persons != NOBODY]
         if 2 * len(known) > len(persons) and (most := np.bincount(known).max()) > 1:
@@ -176,7 +176,8 @@ def persons_of(ids: Mapping[str, list[pa.Array]], schema: Schema, origin: str) -
     return None
 
 
-def _numbered(texts: list[pa.Array], schema: Schema) -> Ints:
+def numbered(texts: list[pa.Array], schema: Schema) -> Ints:
+    """A number for each row's id, or NOBODY."""
     ids = _folded(pa.chunked_array(texts).cast(pa.large_string()).combine_chunks())
     blank = pc.is_in(ids, _folded(pa.array(["", *schema.missing], pa.large_string())))
     return np.where(blank, NOBODY, ids.dictionary_encode().indices.to_numpy())

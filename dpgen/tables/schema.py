@@ -92,6 +92,8 @@ class Schema:
     formulas: Mapping[str, Formula] = field(default_factory=dict, repr=False)
     labels: Mapping[str, Label] = field(default_factory=dict, repr=False)
     history: History | None = field(default=None, repr=False)
+    # In a schema `of_people`, the last column: the number of rows that each one stands for.
+    length: str | None = field(default=None, repr=False)
 
     @property
     def written(self) -> list[str]:
@@ -119,15 +121,8 @@ class Schema:
         unlisted = [name for name, lacking in self.undeclared.items() if "values" in lacking]
         return roles(self.history or History(), self.columns, self.formulas, unlisted)
 
-    @property
-    def length(self) -> str:
-        """In a schema `of_people`, the column with each person's number of rows."""
-        return list(self.columns)[-1]
-
     def of_people(self) -> Self:
-        """Of a table with one of each person's rows, and last their number. Without a history, a
-        row is a person already.
-        """
+        """Of a table with one row of each history, and then the history's number of rows."""
         if self.history is None:
             return self
         name = "(rows)"
@@ -135,7 +130,7 @@ class Schema:
             name = f"({name})"
         length = Number(type="integer", min=1, max=self.history.most_rows or MOST_ROWS)
         history = self.history.model_copy(update={"constant": (*self.history.constant, name)})
-        return replace(self, columns={**self.columns, name: length}, history=history)
+        return replace(self, columns={**self.columns, name: length}, history=history, length=name)
 
     def require_declared(self) -> None:
         for name, entries in self.undeclared.items():
@@ -168,6 +163,7 @@ class Schema:
             ids={},
             unit=None,
             history=None,
+            length=None,
             rules=tuple(rule for rule in self.rules if kept.issuperset(map(fold, rule.names))),
             undeclared={name: keys for name, keys in self.undeclared.items() if name in names},
             formulas={name: self.formulas[name] for name in whole},

@@ -46,6 +46,11 @@ class Table:
     def column(self, name: str) -> Floats:
         return self.values[:, list(self.schema.columns).index(name)]
 
+    @property
+    def stands_for(self) -> Floats:
+        """The number of rows that each one stands for: in a table of people, their history's."""
+        return np.ones(len(self)) if self.schema.length is None else self.column(self.schema.length)
+
     def has_same_rows(self, other: "Table") -> bool:
         return np.array_equal(self.values, other.values, equal_nan=True)
 
@@ -54,8 +59,15 @@ class Table:
         return replace(self, values=self.values[rows], persons=persons)
 
     def joined(self, *others: "Table") -> Self:
-        parts = [self.values, *(other.values for other in others)]
-        return type(self)(self.schema, np.concatenate(parts))
+        tables: list[Table] = [self, *others]
+        persons = None
+        if any(each.persons is not None for each in tables):
+            own = [np.arange(len(t)) if t.persons is None else t.persons for t in tables]
+            firsts = np.cumsum([0, *(each.max(initial=-1) + 1 for each in own)])
+            persons = np.concatenate(
+                [each + first for each, first in zip(own, firsts, strict=False)]
+            )
+        return type(self)(self.schema, np.concatenate([t.values for t in tables]), persons=persons)
 
     def narrowed(self, schema: Schema) -> Self:
         """The same rows under a schema that has some of these columns."""

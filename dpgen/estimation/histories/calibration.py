@@ -53,7 +53,7 @@ def _step(term: Term, counts: Floats, states: States) -> Floats:
     """A column's own proportions are one term's business, so its others keep to the dependence."""
     query = term.query
     if len(query.parents) > 1:
-        wanted = query.summed(_raked(term.target, counts, False))
+        wanted = query.summed(_raked(term.target, counts, True))
         ratios = (wanted + PSEUDO_COUNT) / (query.summed(counts) + PSEUDO_COUNT)
         return np.log(ratios[query.cells]).clip(-LARGEST_STEP, LARGEST_STEP)
     wanted = _raked(term.target, counts, bool(query.parents) and query.column in states.varying)

@@ -71,9 +71,7 @@ class HistoryModel:
             self._from_pool(size, min(each, count - done), where, rng)
             for done in range(0, count, each)
         ]
-        lengths = np.concatenate([np.bincount(part.persons) for part in parts])  # type: ignore[arg-type]
-        values = np.concatenate([part.values[:, :-1] for part in parts])
-        return Table(self.schema, values, persons=Layout(lengths).persons)
+        return parts[0].joined(*parts[1:])
 
     def rows(self, count: int, rng: np.random.Generator, where: Sequence[Condition] = ()) -> Table:
         """Whole people with so many rows in all, or as nearly as their lengths allow."""
@@ -106,4 +104,5 @@ class HistoryModel:
         pool = simulate(anchors, self.terms, self.turns, rng)
         counts = Counts(pool.panel, self.terms)
         chosen = counts.chosen(counts.weights() * met, count, rng)
-        return written_rows(pool.take(chosen), self.mixture, self.repeats, rng)
+        rows = written_rows(pool.take(chosen), self.mixture, self.repeats, rng)
+        return rows.narrowed(self.schema)

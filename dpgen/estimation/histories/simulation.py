@@ -13,14 +13,14 @@ import numpy as np
 from dpgen.common.types import Bools, Floats, Ints
 from dpgen.estimation.histories.anchors import Anchors
 from dpgen.estimation.histories.terms import Term
-from dpgen.marginals.panel import Lag, Layout, Panel
+from dpgen.marginals.panel import BACK, Lag, Layout, Panel
 from dpgen.marginals.states import States, ticks_of
 from dpgen.tables.coding import CODE
 from dpgen.tables.columns import DateTime
 
 FORBIDDEN = 60.0  # taken from the log odds of a state that breaks a rule
 LEAST_MASS = 1e-7
-ANCHOR_PART = 0.5  # of a term on the first row's state, which goes by the anchor's instead
+ANCHOR_PART = 0.75  # of a term on the first row's state, which goes by the anchor's instead
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def simulate(
         times = _times(anchors, layout, in_turn, drawn, odds, rng)
         for at, values in anchors.clock(layout.persons, times).items():
             drawn[at] = states.of_values(at, values)
-    nevers = _nevers(states, turns)
+    nevers, moves = _nevers(states, turns), {at: states.kinds_of_move(at) for at in turns}
     # With no order, the anchor is as good a first row as any.
     as_anchor = np.flatnonzero((layout.lengths == 1) | (states.schedule is None))
     for place, rows in enumerate(in_turn):
@@ -59,7 +59,9 @@ def simulate(
                 holds = np.all([met[drawn[other, rows]] for other, met in others], axis=0)
                 logs -= FORBIDDEN * np.outer(own, holds)
             drawn[at, rows] = _categories(logs, rng)
-            if not place:
+            if place:
+                drawn[states.moves(at), rows] = moves[at][drawn[at, rows - 1], drawn[at, rows]]
+            else:
                 drawn[at, rows[as_anchor]] = anchors.own_states[at, as_anchor]
     return Simulated(anchors, Panel(drawn, layout), times)
 
@@ -97,9 +99,9 @@ class _Odds:
     def _parent(self, lag: Lag, column: int, rows: Ints, place: int) -> Ints:
         if lag == "now":
             return self._drawn[column].take(rows)
-        if not place:
-            return self._anchors.own_states[column]
-        return self._drawn[column].take(rows - (place if lag == "first" else 1))
+        if place < BACK[lag] and (lag != "first" or not place):
+            return self._anchors.own_states[column][self._layout.persons[rows]]
+        return self._drawn[column].take(rows - min(place, BACK[lag]))
 
 
 def _categories(logs: Floats, rng: np.random.Generator) -> Ints:

@@ -54,6 +54,17 @@ def smoothed(measured: HistoryMeasurement, expected: Floats, ordered: tuple[int,
     return min(fits, key=lambda fit: fit[0])[1].reshape(expected.shape)
 
 
+def shrunk(measured: HistoryMeasurement, expected: Floats) -> Floats:
+    """For a table of few cells and any axes, where each cell has only a part of its own."""
+    query, sd = measured.query, measured.sd
+    start = expected / (expected.sum() or 1) + 1e-9
+    start *= max(measured.counts.sum(), sd)
+    counts = query.summed(start).clip(min=1e-9)
+    basis, observed = CELL_SDS[1] * np.eye(query.size), np.eye(query.size) / sd
+    weights = _mode(counts, basis, observed, measured.counts / sd, np.zeros(query.size))[1]
+    return start * (_counts(counts, basis, weights) / counts)[query.cells]
+
+
 def _shapes(margins: list[Floats], ordered: tuple[int, int], own: bool) -> Iterator[Floats]:
     """Each times its prior sd. `own` says that both axes are one column's."""
     yield np.ones([len(each) for each in margins])

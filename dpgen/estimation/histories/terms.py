@@ -16,7 +16,7 @@ MOST_PARENTS = 6  # of one column, in the same row
 MOST_PAIRS = 80
 PAIR_GROUPS = 10
 # The fraction of a gap to its target that reweighting leaves, roughly.
-COLUMN_SLACK, PAIR_SLACK = 0.03, 0.1
+COLUMN_SLACK, PAIR_SLACK = 0.1, 0.25
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Term:
         return cls(query, counts / counts.sum(), slack, np.zeros(counts.shape) if draws else None)
 
 
-class Rows:
+class MixtureRows:
     """All people's rows, as the mixture has them: each of its own stands for a whole history."""
 
     def __init__(self, mixture: Mixture, states: States) -> None:
@@ -59,7 +59,7 @@ class Rows:
 
 def mean_lengths(mixture: Mixture) -> Floats:
     """The mean number of rows in each bin of the last column."""
-    bins = mixture.coding.bins[mixture.coding.schema.length]
+    bins = mixture.coding.bins[list(mixture.coding.schema.columns)[-1]]
     middles, firsts = (bins.edges[:-1] + bins.edges[1:] - 1) / 2, bins.starts[:-1]
     return np.add.reduceat(bins.mass * middles, firsts) / np.add.reduceat(bins.mass, firsts)
 
@@ -80,7 +80,7 @@ def crossed(first: Ints, second: Ints) -> Ints:
     return first[:, None] * (second.max() + 1) + second
 
 
-def mixture_terms(rows: Rows, states: States, turns: Sequence[int]) -> Iterator[Term]:
+def mixture_terms(rows: MixtureRows, states: States, turns: Sequence[int]) -> Iterator[Term]:
     """Each column's proportions, and the pairs that depend most on each other.
 
     `turns` has the varying columns in the order of their drawing.
@@ -92,7 +92,7 @@ def mixture_terms(rows: Rows, states: States, turns: Sequence[int]) -> Iterator[
             yield Term.of(query, rows.table([at]), COLUMN_SLACK, at in turns)
         if at in states.constants:
             query = Query("first", (), at, cells)
-            yield Term.of(query, rows.table([at], rows.by_person), COLUMN_SLACK / 3, False)
+            yield Term.of(query, rows.table([at], rows.by_person), COLUMN_SLACK / 10, False)
 
     in_turn = [*states.constants, *states.clock, *turns]
     tables = {pair: rows.table(pair) for pair in combinations(in_turn, 2)}

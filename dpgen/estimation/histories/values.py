@@ -36,19 +36,23 @@ def written_rows(
     for at, chance in zip(varying, repeats, strict=True):
         like_anchor = np.flatnonzero(codes[at, layout.starts] == anchors.own_states[at])
         values[layout.starts[like_anchor], at] = anchors.values[like_anchor, at]
-        repeated = (np.diff(codes[at], prepend=0) == 0) & (rng.random(len(layout)) < chance)
-        sources = np.where(repeated & (layout.places > 0), 0, np.arange(len(layout)))
+        stays = layout.later[codes[at, layout.later] == codes[at, layout.later - 1]]
+        stays = stays[states.wide(at)[codes[at, stays]]]
+        # Some fresh values are repeats already.
+        new = np.count_nonzero(values[stays, at] != values[stays - 1, at])
+        sources = np.arange(len(layout))
+        sources[stays[new * rng.random(len(stays)) > (1 - chance) * len(stays)]] = 0
         values[:, at] = values[np.maximum.accumulate(sources), at]
 
     broken = np.flatnonzero(_unfit(values, states))
     for _ in range(REDRAWS):
         if len(broken):
-            values[np.ix_(broken, varying)] = _fresh(codes[:, broken], states, mixture, rng)
+            values[broken[:, None], varying] = _fresh(codes[:, broken], states, mixture, rng)
             broken = broken[_unfit(values[broken], states)]
     for place in np.unique(layout.places[broken]):
         rows = broken[layout.places[broken] == place]
         before = values[rows - 1] if place else anchors.values[persons[rows]]
-        values[np.ix_(rows, varying)] = before[:, varying]
+        values[rows[:, None], varying] = before[:, varying]
 
     written = states.modelling.as_written(Table(states.coding.schema, values))
     kept = ~_impossible(written, states)

@@ -34,7 +34,7 @@ class Counts:
         self._slack = np.repeat([term.slack for term in terms], sizes)
 
     def weights(self) -> Floats:
-        """The exponential tilt whose proportions are the targets, as far as a ridge lets them be."""
+        """The exponential tilt that meets the targets, as far as a ridge lets it."""
         matrix, targets, people = self._matrix, self._targets, self._matrix.shape[0]
         ridge = self._slack * targets + PSEUDO_PEOPLE / people
         scales = (targets + ridge) ** -0.5

@@ -20,6 +20,7 @@ import torch
 
 from dpgen.common.progress import Progress, Report, Watcher
 from dpgen.common.types import Ints
+from dpgen.evaluation.audit import people
 from dpgen.evaluation.audit.bounds import AnyCurve, Finding, GaussianCurve, Scores, finding
 from dpgen.evaluation.folders import check_run
 from dpgen.marginals.marginal import CodedRows
@@ -96,7 +97,7 @@ class Audit:
         }
 
 
-def run_attacks(config: Config, trials: int | None, watch: Watcher) -> Audit:
+def run_attacks(config: Config, trials: int | None, watch: Watcher, person: bool = False) -> Audit:
     """Two attacks split the risk, so that the larger bound keeps the confidence."""
 
     def reporting(attack: str) -> Report:
@@ -109,7 +110,7 @@ def run_attacks(config: Config, trials: int | None, watch: Watcher) -> Audit:
     pairs, risk = (trials or TRIALS // attacks) // 2, RISK / attacks
 
     curve = GaussianCurve() if method.only_gaussian else AnyCurve()
-    scores = black_box_scores(config, pairs, reporting("black-box"))
+    scores = black_box_scores(config, pairs, reporting("black-box"), person)
     findings = {"black-box": finding(scores, curve, delta, risk)}
     if method.uses_dp_sgd:
         pairs *= WHITE_BOX_TRIALS_A_RUN
@@ -164,10 +165,10 @@ def _rigged_discriminator(sizes: tuple[int, ...]) -> Discriminator:
     return network
 
 
-def short_config(options: Mapping[str, Any]) -> Config:
+def short_config(options: Mapping[str, Any], person: bool = False) -> Config:
     """The config of each trial, or the error that a trial would raise."""
     config = load_config(SHORT_RUN, options)
-    table = _neighbours(config)[0]
+    table = (people.neighbours() if person else _neighbours(config))[0]
     check_run(table, config, _public(config))
     if config.synthesizer().perturbs_rows:
         noise_scale(table.schema, config.epsilon or 0)
@@ -191,8 +192,8 @@ def _public(config: Config) -> Table | None:
     return _neighbours(config)[1].take(slice(-2, None)) if needed else None
 
 
-def black_box_scores(config: Config, pairs: int, report: Report) -> Scores:
-    tables, public = _neighbours(config), _public(config)
+def black_box_scores(config: Config, pairs: int, report: Report, person: bool = False) -> Scores:
+    tables, public = people.neighbours() if person else _neighbours(config), _public(config)
     scores = []
     with _without_advice():
         for pair in range(pairs):
@@ -208,7 +209,9 @@ def _trial(
         given = table.to_frame(), table.schema, Dialect(), config, Path(folder), public
         unwatched = nullcontext(lambda progress: None)
         run_training(Request(*given, resumable=False), lambda _: unwatched)
-        return _statistics(read_run(Path(folder)), tables)
+        return (people.statistics if table.schema.history else _statistics)(
+            read_run(Path(folder)), tables
+        )
 
 
 def _statistics(run: StoredRun, tables: Sequence[Table]) -> list[float]:

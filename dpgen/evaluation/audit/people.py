@@ -1,0 +1,69 @@
+"""The black-box attack's tables and statistics, where the canary is a person with many rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dpgen.marginals.marginal import CodedRows
+from dpgen.marginals.panel import Layout
+from dpgen.privacy.people import Contribution
+from dpgen.release.folder import SYNTHETIC, StoredRun
+from dpgen.tables.read import read_unclamped
+from dpgen.tables.schema import load_schema
+from dpgen.tables.source import Dialect
+from dpgen.tables.table import Table
+
+PEOPLE, USUAL_ROWS, MOST_ROWS, CANARY_ROWS = 30, 3, 8, 20
+CATEGORY = {"type": "category", "values": list("abcd")}
+SCHEMA = {
+    "unit": "person",
+    "history": {"order": "visit", "most_rows": MOST_ROWS, "constant": ["u"]},
+    "columns": {
+        "person": {"type": "id"},
+        "visit": {"type": "integer", "min": 0, "max": CANARY_ROWS - 1},
+        "u": CATEGORY,
+        "v": CATEGORY,
+        "x": {"type": "integer", "min": 0, "max": 2},
+    },
+}
+
+
+def neighbours() -> tuple[Table, Table]:
+    """The canary has more rows than are kept, all in the same cells, which no one else is in."""
+
+    def people(lengths: list[int], cells: list[int]) -> Table:
+        layout = Layout(np.array(lengths))
+        values = np.c_[layout.places, np.tile(cells, (len(layout), 1))].astype(float)
+        return Table(load_schema(SCHEMA), values, persons=layout.persons)
+
+    common = people([USUAL_ROWS] * PEOPLE, [0, 0, 0])
+    return common, common.joined(people([CANARY_ROWS], [3, 3, 2]))
+
+
+def statistics(run: StoredRun, tables: Sequence[Table]) -> list[float]:
+    """Each tends to be higher with the canary."""
+    rows = read_unclamped(run.path / SYNTHETIC, replace(run.schema, missing=()), Dialect()).values
+    like_canary = rows[:, 1:] == tables[1].values[-1, 1:]
+    from_rows = [like_canary.mean(), like_canary.all(axis=1).mean(), len(rows)]
+    return [_log_likelihood_ratio(run, tables), run.noisy_rows, *from_rows]
+
+
+def _log_likelihood_ratio(run: StoredRun, tables: Sequence[Table]) -> float:
+    """Of the stored noisy counts: of a random row of each person, and of the histories."""
+    model, expected = run.histories, []
+    marginals = run.measurements()
+    for table in tables:
+        assert table.persons is not None
+        kept = Contribution(table, table.persons, np.zeros(len(table)))
+        coded, layout = CodedRows(model.mixture.encoded(kept.rows)), kept.layout
+        chances = 1 / layout.lengths[layout.persons]
+        panel = model.states.panel(kept.rows, layout)
+        counts = [coded.counts(each.marginal, chances) for each in marginals]
+        expected.append(counts + [panel.clipped(m.query).sum(axis=0) for m in model.measured])
+    noisy = [(each.counts, each.sd) for each in marginals]
+    noisy += [(each.counts, each.sd) for each in model.measured]
+    return sum(
+        float((within - without) @ (counts - (without + within) / 2)) / sd**2
+        for without, within, (counts, sd) in zip(*expected, noisy, strict=True)
+    )
