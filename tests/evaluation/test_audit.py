@@ -84,3 +84,11 @@ def test_bad_options_are_refused_before_anything_is_written(bad, tmp_path):
     with pytest.raises(dpgen.InputError, match=next(iter(bad))):
         dpgen.audit(**{"epsilon": 1} | bad, out=tmp_path / "out")
     assert not any(tmp_path.iterdir())
+
+
+def test_a_whole_person_can_be_planted(tmp_path):
+    """With next to no noise, the first statistic must show them."""
+    config = short_config({"epsilon": 1e4}, person=True)
+    scores = black_box_scores(config, 1, silent, person=True)
+    assert scores.within[0, 0] > 100 > -100 > scores.without[0, 0]
+    assert main(f"audit --person --method mwem --epsilon 1 --out {tmp_path / 'out'}".split()) == 2
