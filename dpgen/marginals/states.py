@@ -44,10 +44,11 @@ class Calendar:
 
 @dataclass(frozen=True)
 class Schedule:
-    """The classes of the gaps between a person's rows, in steps of a calendar."""
+    """When people's rows lie."""
 
     calendar: Calendar
-    gaps: Bins
+    starts: Bins  # of their first times, in the order's ticks
+    gaps: Bins  # in steps of the calendar
     typical_gap: float  # if the rows were spread over the whole calendar
 
     def gap_classes(self, gaps: Ints) -> Ints:

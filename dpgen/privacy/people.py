@@ -30,7 +30,7 @@ from dpgen.tables.table import Table, TableSource, under
 log = logging.getLogger(__name__)
 
 CHUNK_VALUES = 2**21
-GAP = "gap"
+TIME = "time"  # the one column of a table of first times, or of gaps
 
 
 class Contribution:
@@ -142,10 +142,15 @@ class PrivateHistories:
     def people(self) -> PrivateTable:
         return PrivateTable(self._contribution.one_row_each(), self._curator)
 
+    def starts(self) -> PrivateTable:
+        rows = self._contribution.rows.take(self._contribution.layout.starts)
+        order = rows.schema.roles().order or ""
+        schema = Schema({TIME: as_ticks(rows.schema.columns[order])})
+        return PrivateTable(Table(schema, rows.column(order)[:, None]), self._curator)
+
     def gaps(self, calendar: Calendar) -> PrivateTable:
-        """A table of the one column GAP."""
         gaps = self._contribution.one_gap_each(calendar)[:, None]
-        return PrivateTable(Table(Schema({GAP: calendar.gap_column}), gaps), self._curator)
+        return PrivateTable(Table(Schema({TIME: calendar.gap_column}), gaps), self._curator)
 
     def coded(self, states: States) -> "PrivatePanel":
         panel = states.panel(self._contribution.rows, self._contribution.layout)

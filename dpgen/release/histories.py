@@ -16,7 +16,8 @@ from dpgen.marginals.panel import HistoryMeasurement, Query
 from dpgen.marginals.states import Calendar, Schedule, States
 from dpgen.privacy.ledger import Allowance
 from dpgen.privacy.people import PrivatePeople
-from dpgen.release.config import MAX_ROWS, Config
+from dpgen.release.analyses import MOMENTS
+from dpgen.release.config import MAX_ROWS
 from dpgen.release.measurements import json_array
 from dpgen.synthesizers.registry import DEFAULT
 from dpgen.tables.coding import Bins
@@ -31,24 +32,28 @@ UNSUPPORTED = (
     f"{{}} cannot release histories. Use {DEFAULT}, or take 'history' out of the schema to keep "
     "one row a person."
 )
-FULL_FRACTION = 0.9  # beside the method's own, which sum to about 1, if no column is a constant
+FULL_FRACTION = 0.8  # beside the method's own, which sum to about 1, if no column is a constant
 BOUND_PART = 0.04  # of the stage's budget, where most_rows is estimated
 # Noise lifts an empty cell this far once in a thousand times. Beside a full cell, less will do.
 FULL_SDS, NEIGHBOUR_SDS = 3.1, 1.0
 LENGTH_EDGES = np.unique(np.rint(np.geomspace(1, MOST_ROWS, 18)).astype(int))
 
+_BIN_ARRAYS = ("edges", "mass", "starts")
 
-def check(config: Config, has_public: bool, non_private: bool) -> None:
+
+def check(has_public: bool, non_private: bool) -> None:
     if has_public:
         raise OptionError("public", "does not go with a schema that has a 'history'.")
     if non_private:
         raise OptionError("non_private", "does not go with a schema that has a 'history'.")
 
 
-def default_fraction(schema: Schema) -> float:
+def with_stage(fractions: Mapping[str, float], schema: Schema) -> dict[str, float]:
+    """The default fractions, with this stage's. The moments keep their part of the whole."""
     roles = schema.roles()
     varying = schema.columns.keys() - {*roles.constants, *roles.rates, *schema.formulas}
-    return round(max(FULL_FRACTION * len(varying) / len(schema.columns), 0.05), 3)
+    own = round(max(FULL_FRACTION * len(varying) / len(schema.columns), 0.05), 3)
+    return {**fractions, MOMENTS: round(fractions[MOMENTS] * (1 + own), 3), STAGE: own}
 
 
 def with_most_rows(people: PrivatePeople, allowance: Allowance) -> Schema:
@@ -84,7 +89,8 @@ def to_arrays(model: HistoryModel) -> dict[str, Any]:
         arrays["calendar"] = np.array([calendar.first, calendar.size, calendar.grid.period])
         arrays["calendar.residues"] = calendar.grid.residues
         arrays["typical_gap"] = np.array([schedule.typical_gap])
-        arrays |= {f"gaps.{part}": getattr(schedule.gaps, part) for part in _BIN_ARRAYS}
+        for key, bins in {"starts": schedule.starts, "gaps": schedule.gaps}.items():
+            arrays |= {f"{key}.{part}": getattr(bins, part) for part in _BIN_ARRAYS}
     for at, term in enumerate(model.terms):
         parts = _query_arrays(term.query) | {"target": term.target, "slack": np.array([term.slack])}
         parts |= {} if term.theta is None else {"theta": term.theta}
@@ -103,8 +109,10 @@ def from_arrays(
     if "calendar" in arrays:
         first, size, period = arrays["calendar"].tolist()
         calendar = Calendar(Grid(period, arrays["calendar.residues"]), first, size)
-        edges, mass, starts = (arrays[f"gaps.{part}"] for part in _BIN_ARRAYS)
-        schedule = Schedule(calendar, Bins(edges, mass, starts), arrays["typical_gap"].item())
+        starts, gaps = (
+            Bins(*(arrays[f"{key}.{part}"] for part in _BIN_ARRAYS)) for key in ("starts", "gaps")
+        )
+        schedule = Schedule(calendar, starts, gaps, arrays["typical_gap"].item())
     groups = [arrays[f"groups.{at}"] for at in range(len(mixture.coding.sizes))]
     states = States(mixture.modelling, mixture.coding, groups, schedule)
 
@@ -127,9 +135,6 @@ def from_arrays(
     ]
     fitted = arrays["turns"].tolist(), terms, arrays["repeats"]
     return HistoryModel(schema, mixture, states, *fitted, noisy_people, measured)
-
-
-_BIN_ARRAYS = ("edges", "mass", "starts")
 
 
 def _query_arrays(query: Query) -> dict[str, Any]:

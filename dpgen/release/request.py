@@ -58,8 +58,8 @@ def settled_config(request: Request) -> Config:
     if request.schema.undeclared:
         defaults[domains.STAGE] = domains.default_fraction(request.schema)
     if request.schema.history:
-        histories.check(config, request.public is not None, request.non_private)
-        defaults[histories.STAGE] = histories.default_fraction(request.schema)
+        histories.check(request.public is not None, request.non_private)
+        defaults = histories.with_stage(defaults, request.schema)
     given = config.budget.model_dump(exclude_none=True)
     fractions = {stage: given.get(stage, default) for stage, default in defaults.items()}
     adapt = fractions == defaults if config.adapt_budget is None else config.adapt_budget

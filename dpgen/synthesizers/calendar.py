@@ -9,10 +9,12 @@ from dpgen.common.types import Ints
 from dpgen.estimation.columns import Columns
 from dpgen.estimation.density import fit_bins
 from dpgen.estimation.histograms import BinsConfig
-from dpgen.marginals.states import Calendar, Schedule, ticks_of
+from dpgen.marginals.states import Calendar, Schedule, States, ticks_of
 from dpgen.privacy.ledger import Allowance
-from dpgen.privacy.people import GAP, PrivateHistories
+from dpgen.privacy.people import TIME, PrivateHistories
+from dpgen.privacy.table import PrivateTable
 from dpgen.synthesizers.private_bins import measure_histograms
+from dpgen.tables.coding import Bins
 from dpgen.tables.columns import DateTime
 from dpgen.tables.grids import EVERY_TICK, Grid
 from dpgen.tables.history import as_ticks
@@ -22,10 +24,11 @@ MOST_WAVES = 128
 MOST_TRIMMED = 0.005  # of the rows, at each end of the period
 # A time with no rows of its own lies within so many sds of 0, and far below those on both sides.
 CLEAR_SDS, HOLE_DEPTH, HOLE_REACH = 3.0, 0.25, 3
-MOST_GAP_CLASSES = 16
+EARLY = 0.05  # of the people, who start no later than the period
+MOST_CLASSES = 16
 
 
-def find_calendar(people: Table, columns: Columns) -> Calendar:
+def find_calendar(people: Table, columns: Columns, starts: Bins) -> Calendar:
     """The period that synthetic people fill, without the times at which there was no wave."""
     name, lengths = people.schema.roles().order or "", people.values[:, -1]
     order, bins = as_ticks(people.schema.columns[name]), columns.coding.bins.get(name)
@@ -35,6 +38,9 @@ def find_calendar(people: Table, columns: Columns) -> Calendar:
     ranks = grid.rank(ticks_of(people)).clip(lowest, stop - 1)
     trimmed = min(sd, MOST_TRIMMED)
     first, last = map(int, np.quantile(ranks.repeat(lengths.astype(int)), [trimmed, 1 - trimmed]))
+    # If many people start at one time, it is the first, however few of the rows it has.
+    early = starts.edges[np.searchsorted(starts.mass.cumsum(), EARLY * starts.mass.sum())]
+    first = min(first, int(grid.rank(early)))
 
     holes: Ints = np.zeros(0, dtype=int)
     if last - first < MOST_WAVES:
@@ -59,13 +65,30 @@ def find_calendar(people: Table, columns: Columns) -> Calendar:
 def measure_schedule(
     private: PrivateHistories,
     people: Table,
+    states: States,
     columns: Columns,
     allowance: Allowance,
     config: BinsConfig,
 ) -> Schedule:
-    """`people` are rows of the mixture. The gaps get their bins as any number does."""
-    calendar, lengths = find_calendar(people, columns), people.values[:, -1]
-    with_gaps = max(round(columns.noisy_rows * np.mean(lengths > 1)), 1)
-    histograms = measure_histograms(private.gaps(calendar), GAP, with_gaps, allowance, config)
-    bins = fit_bins(histograms, calendar.gap_column, MOST_GAP_CLASSES, config)
-    return Schedule(calendar, bins, calendar.size / float(np.average(lengths, weights=lengths)))
+    """`people` are rows of the mixture. First times and gaps get their bins as any number does."""
+    assert states.order is not None
+    name, lengths = states.names[states.order], people.values[:, -1]
+    order, noisy_people = people.schema.columns[name], columns.noisy_rows
+
+    def measured(times: PrivateTable, rows: int, part: Allowance) -> Bins:
+        histograms = measure_histograms(times, TIME, rows, part, config)
+        column = as_ticks(times.schema.columns[TIME])
+        return fit_bins(histograms, column, MOST_CLASSES, config)
+
+    if isinstance(order, DateTime) or states.wide(states.order).any():
+        allowance = allowance.part(1 / 2)
+        starts = measured(private.starts(), noisy_people, allowance)
+    else:  # the table of first times by length will tell every time apart
+        edges = np.arange(as_ticks(order).first_tick, as_ticks(order).last_tick + 2)
+        mass = columns.proportions[states.order]
+        starts = columns.coding.bins.get(name) or Bins(edges, mass, np.arange(len(edges)))
+    calendar = find_calendar(people, columns, starts)
+    with_gaps = max(round(noisy_people * np.mean(lengths > 1)), 1)
+    gaps = measured(private.gaps(calendar), with_gaps, allowance)
+    typical = calendar.size / float(np.average(lengths, weights=lengths))
+    return Schedule(calendar, starts, gaps, typical)

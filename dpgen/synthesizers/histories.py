@@ -34,7 +34,7 @@ MOST_STATES = 24
 FIT_PEOPLE, MOST_FIT_ROWS = (1_000, 30_000), 150_000
 SWEEPS = (6, 12, 10)  # after the steps, the memories and the contexts
 # Of the stage's budget. The contexts' part grows to this with their number of rounds.
-GAPS_PART, CONTEXTS_PART = 0.04, 0.2
+SCHEDULE_PART, CONTEXTS_PART = 0.06, 0.2
 SELECTION = 0.3  # of a context's round
 ROUND_SIGNAL, MOST_ROUNDS_A_COLUMN, MOST_ROUNDS, MOST_OFFERED = 150, 3, 40, 300
 # A table's budget follows the root of its cells, up to so many, times the weight of its rows.
@@ -59,8 +59,9 @@ def fit_histories(
     states, people = _states(mixture, columns), columns.noisy_rows
     if states.order is not None:
         rows = Anchors.drawn(mixture, states, FIT_PEOPLE[1], rng).written
-        schedule = measure_schedule(private, rows, columns, allowance.part(GAPS_PART), bins)
-        states, allowance = replace(states, schedule=schedule), allowance.part(1 - GAPS_PART)
+        part = allowance.part(SCHEDULE_PART)
+        schedule = measure_schedule(private, rows, states, columns, part, bins)
+        states, allowance = replace(states, schedule=schedule), allowance.part(1 - SCHEDULE_PART)
     rounds = int((signal(people, CONTEXTS_PART * allowance.rho) / ROUND_SIGNAL) ** 0.8)
     rounds = min(rounds, MOST_ROUNDS_A_COLUMN * len(states.varying), MOST_ROUNDS)
     for_contexts = CONTEXTS_PART * min(rounds / 4, 1)

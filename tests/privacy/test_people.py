@@ -21,7 +21,7 @@ LONG = PANEL | {
     "columns": PANEL["columns"] | {"year": {"type": "integer", "min": 1100, "max": 2100}}
 }
 LONG = with_history(LONG, constant=["sex"])
-# The run estimates the bound, a number's bounds and a category's values, and the rows have no order.
+# The rows have no order. The run estimates most_rows, a number's bounds and a category's values.
 OPEN = PANEL | {
     "history": {"constant": ["sex"]},
     "columns": PANEL["columns"] | {"age": {"type": "integer"}, "sex": {"type": "category"}},

@@ -99,6 +99,14 @@ def test_rows_with_no_order_are_alike_within_a_unit(train):
     assert rows.groupby("id")["sex"].nunique().max() == 1
 
 
+def test_everyone_starts_at_the_baseline_of_a_long_period(train):
+    days = np.random.default_rng(0).integers(20, 200, (500, 5)).cumsum(axis=1)
+    real = pd.DataFrame({"id": np.arange(2500) // 5, "day": (days - days[:, :1]).ravel()})
+    columns = {"id": {"type": "id"}, "day": {"type": "integer", "min": -100, "max": 5000}}
+    schema = {"unit": "id", "history": {"order": "day", "most_rows": 5}, "columns": columns}
+    assert (train(real, schema, epsilon=10).synthetic.groupby("id")["day"].min() == 0).mean() > 0.95
+
+
 def test_times_within_a_day_rise_and_whole_people_may_miss_the_rows_asked_for(train, caplog):
     start = np.random.default_rng(0).integers(0, 300 * 24, 300).repeat(4)
     times = pd.Timestamp("2020-01-01") + pd.to_timedelta(start + np.arange(1200) % 4 * 2, "h")

@@ -159,10 +159,9 @@ def _times(
     assert schedule is not None and order is not None
     times, starts = np.zeros(len(layout), np.int64), layout.starts
     latest = (last - layout.lengths + 1)[layout.persons] + layout.places
-    drawn_starts = _start_density(states).draw(
-        odds.of(order, starts, 0), first, latest[starts], rng
-    )
-    times[starts] = np.where(layout.lengths == 1, anchors.own_times, drawn_starts)
+    begun = _start_density(states).draw(odds.of(order, starts, 0), first, latest[starts], rng)
+    begun = _at_usual_hours(anchors, None, begun, rng).clip(first, latest[starts])
+    times[starts] = np.where(layout.lengths == 1, anchors.own_times, begun)
     gaps = _Density(
         schedule.gaps.edges, schedule.gaps.mass, schedule.gaps.edges[schedule.gaps.starts]
     )
@@ -179,25 +178,28 @@ def _times(
 
 
 def _start_density(states: States) -> _Density:
-    """The order's own histogram, on the calendar."""
+    """The first times' histogram on the calendar, cut where the order's states are."""
     assert states.schedule is not None and states.order is not None
-    calendar, name = states.schedule.calendar, states.names[states.order]
-    groups, written = states.groups[states.order], states.modelling.written.columns[name]
+    calendar, starts = states.schedule.calendar, states.schedule.starts
+    name, groups = states.names[states.order], states.groups[states.order]
+    codes: Ints = np.arange(len(groups) + 1)
     if bins := states.coding.bins.get(name):
-        scale = round(written.scale) if isinstance(written, DateTime) else 1
-        edges, mass, codes = bins.edges * scale, bins.mass, bins.edges[bins.starts] * scale
-    else:
-        edges, mass = np.arange(len(groups) + 1), np.ones(len(groups))
-        codes = edges
+        written = states.modelling.written.columns[name]
+        codes = bins.edges[bins.starts] * (
+            round(written.scale) if isinstance(written, DateTime) else 1
+        )
     cuts = codes[np.r_[0, 1 + np.flatnonzero(np.diff(groups)), len(groups)]]
-    edges, cuts = (
-        (calendar.grid.rank(e) - calendar.first).clip(0, calendar.size) for e in (edges, cuts)
-    )
-    return _Density(edges, mass, cuts)
+
+    def numbers(ticks: Ints) -> Ints:
+        return (calendar.grid.rank(ticks) - calendar.first).clip(0, calendar.size)
+
+    return _Density(numbers(starts.edges), starts.mass, numbers(cuts))
 
 
-def _at_usual_hours(anchors: Anchors, before: Ints, times: Ints, rng: np.random.Generator) -> Ints:
-    """A row that comes a day or more after the last takes some anchor's time of day."""
+def _at_usual_hours(
+    anchors: Anchors, before: Ints | None, times: Ints, rng: np.random.Generator
+) -> Ints:
+    """A first row, or one a day or more after the last, takes some anchor's time of day."""
     states = anchors.states
     order = states.modelling.written.columns[states.roles.order or ""]
     if not isinstance(order, DateTime):
@@ -207,4 +209,6 @@ def _at_usual_hours(anchors: Anchors, before: Ints, times: Ints, rng: np.random.
     ticks = calendar.ticks(times)
     lenders = anchors.written.take(rng.integers(len(anchors.written), size=len(times)))
     moved = calendar.number(ticks - ticks % day + ticks_of(lenders) % day)
+    if before is None:
+        return moved
     return np.where(ticks - calendar.ticks(before) >= day, moved, times)
