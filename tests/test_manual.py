@@ -12,7 +12,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize(
-    "name", ["README.md", "docs/tutorial-keeper.md", "docs/tutorial-learner.md"]
+    "name",
+    ["README.md", *(f"docs/tutorial-{name}.md" for name in ("keeper", "learner", "histories"))],
 )
 def test_a_newcomers_commands_are_all_accepted(name):
     commands = re.findall(r"^ *dpgen ((?![im])\w+ .*)", (ROOT / name).read_text(), re.M)

@@ -69,7 +69,8 @@ class Release:
     ) -> None:
         self._source, whole, self._run = opened(source, schema)
         self._own: Table | None = None
-        self._unit = whole.unit if whole.history else None
+        schemas = [whole, self._run.schema] if self._run else [whole]
+        self._unit = next((each.unit for each in schemas if each.history), None)
         if logistic:
             whole.outcome()
         else:
