@@ -53,7 +53,8 @@ def with_stage(fractions: Mapping[str, float], schema: Schema) -> dict[str, floa
     roles = schema.roles()
     varying = schema.columns.keys() - {*roles.constants, *roles.rates, *schema.formulas}
     own = round(max(FULL_FRACTION * len(varying) / len(schema.columns), 0.05), 3)
-    return {**fractions, MOMENTS: round(fractions[MOMENTS] * (1 + own), 3), STAGE: own}
+    kept = {MOMENTS: round(fractions[MOMENTS] * (1 + own), 3)} if MOMENTS in fractions else {}
+    return {**fractions, **kept, STAGE: own}
 
 
 def with_most_rows(people: PrivatePeople, allowance: Allowance) -> Schema:
