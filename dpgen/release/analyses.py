@@ -70,6 +70,7 @@ def default_fractions(config: Config, schema: Schema) -> dict[str, float]:
     if declared_models(config, schema):
         return {ANALYSES: DECLARED_FRACTION}
     by_target = MOMENTS in config.synthesizer().fractions and config.analyses is None
+    by_target &= schema.history is None
     return {ANALYSES: TARGET_FRACTION} if by_target and schema.positive is not None else {}
 
 
@@ -187,7 +188,7 @@ def tilted_to_answers(mixture: Mixture, answers: Answers, rng: np.random.Generat
     aims = _aims(_recentred(start))
     if not aims:
         return mixture
-    used = frozenset().union(*(model.columns for model, _ in aims))
+    used = frozenset().union(*(model.reads(mixture.modelling.written) for model, _ in aims))
     weights = mixture.weights / mixture.weights.sum()
     # A weight belongs to a row's bins and not to its values, so each step draws those anew.
     for _ in STEPS:

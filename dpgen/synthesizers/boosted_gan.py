@@ -49,6 +49,7 @@ class BoostedGan(GanMethod):
         "moments": 0.12,
     }
     optional_stages = True
+    fits_histories = True
     quadratic = 0.95
     most_features = 48
 

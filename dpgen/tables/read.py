@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -48,9 +49,22 @@ def read_private(
     return conformed(table, origin), persons_of(ids, schema, origin)
 
 
+def read_people(
+    source: TableSource, schema: Schema, unit: str, dialect: Dialect, role: str
+) -> Table:
+    """As `read_table`, with each row's person by the id `unit`."""
+    schema.require_declared()
+    by_unit = replace(schema, unit=unit)
+    table, origin, ids = _read(source, by_unit, dialect, role, [unit])
+    persons = persons_of(ids, by_unit, origin)
+    return replace(conformed(table, origin), schema=schema, persons=persons)
+
+
 def read_unclamped(source: TableSource, schema: Schema, dialect: Dialect) -> Table:
     """For a release, whose numbers may lie outside the bounds under `laplace`."""
-    return _read(source, schema, dialect, "data", ids=())[0]
+    ids = [schema.unit] if schema.history and schema.unit else []
+    table, origin, texts = _read(source, schema, dialect, "data", ids)
+    return replace(table, persons=persons_of(texts, schema, origin)) if ids else table
 
 
 def read_tables(
@@ -142,7 +156,7 @@ def _note_left_out(source: Source, schema: Schema) -> None:
 def persons_of(ids: Mapping[str, list[pa.Array]], schema: Schema, origin: str) -> Ints | None:
     """A number for each row's person, where the schema has a unit. Otherwise repeats are noted."""
     if schema.unit is not None:
-        persons = _numbered(ids[schema.unit], schema)
+        persons = numbered(ids[schema.unit], schema)
         if (unknown := persons == NOBODY).any():
             raise InputError(
                 f"{origin}: {unknown.sum():,} row(s) have no {quote(schema.unit)}, and the first "
@@ -150,19 +164,20 @@ def persons_of(ids: Mapping[str, list[pa.Array]], schema: Schema, origin: str) -
             )
         return persons
     for name, texts in ids.items():
-        persons = _numbered(texts, schema)
+        persons = numbered(texts, schema)
         # An id that most rows lack names someone else, such as a contact.
         known = persons[persons != NOBODY]
         if 2 * len(known) > len(persons) and (most := np.bincount(known).max()) > 1:
             log.warning(
                 f"{origin}: the id {quote(name)} repeats, in up to {most:,} rows. The guarantee is "
                 "for a row and not a person. To keep one row for each, add "
-                f"{quote(f'unit: {name}')} to the schema."
+                f"{quote(f'unit: {name}')} to the schema; with 'history' too, all are kept."
             )
     return None
 
 
-def _numbered(texts: list[pa.Array], schema: Schema) -> Ints:
+def numbered(texts: list[pa.Array], schema: Schema) -> Ints:
+    """A number for each row's id, or NOBODY."""
     ids = _folded(pa.chunked_array(texts).cast(pa.large_string()).combine_chunks())
     blank = pc.is_in(ids, _folded(pa.array(["", *schema.missing], pa.large_string())))
     return np.where(blank, NOBODY, ids.dictionary_encode().indices.to_numpy())

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from dpgen.common.progress import Progress, Report, Watcher
+from dpgen.evaluation.audit import people
 from dpgen.evaluation.audit.bounds import AnyCurve, Finding, GaussianCurve, Scores, finding
 from dpgen.evaluation.audit.white_box import attacks_on, white_box_scores
 from dpgen.evaluation.folders import check_run
@@ -85,7 +86,7 @@ class Audit:
         }
 
 
-def run_attacks(config: Config, trials: int | None, watch: Watcher) -> Audit:
+def run_attacks(config: Config, trials: int | None, watch: Watcher, person: bool = False) -> Audit:
     """The attacks split the risk, so that the largest bound keeps the confidence."""
 
     def reporting(attack: str) -> Report:
@@ -99,7 +100,7 @@ def run_attacks(config: Config, trials: int | None, watch: Watcher) -> Audit:
     risk = RISK / (1 + len(white_box))
 
     curve = GaussianCurve() if method.only_gaussian else AnyCurve()
-    scores = black_box_scores(config, pairs, reporting("black-box"))
+    scores = black_box_scores(config, pairs, reporting("black-box"), person)
     findings = {"black-box": finding(scores, curve, delta, risk)}
     for attack in white_box:
         own = pairs * attack.trials_a_run, reporting(attack.name)
@@ -108,10 +109,10 @@ def run_attacks(config: Config, trials: int | None, watch: Watcher) -> Audit:
     return Audit(config.method, epsilon, delta, findings)
 
 
-def short_config(options: Mapping[str, Any]) -> Config:
+def short_config(options: Mapping[str, Any], person: bool = False) -> Config:
     """The config of each trial, or the error that a trial would raise."""
     config = load_config(SHORT_RUN, options)
-    table = _neighbours(config)[0]
+    table = (people.neighbours() if person else _neighbours(config))[0]
     check_run(table, config, _public(config))
     if config.synthesizer().perturbs_rows:
         noise_scale(table.schema, config.epsilon or 0)
@@ -135,8 +136,8 @@ def _public(config: Config) -> Table | None:
     return _neighbours(config)[1].take(slice(-2, None)) if needed else None
 
 
-def black_box_scores(config: Config, pairs: int, report: Report) -> Scores:
-    tables, public = _neighbours(config), _public(config)
+def black_box_scores(config: Config, pairs: int, report: Report, person: bool = False) -> Scores:
+    tables, public = people.neighbours() if person else _neighbours(config), _public(config)
     scores = []
     with _without_advice():
         for pair in range(pairs):
@@ -152,7 +153,9 @@ def _trial(
         given = table.to_frame(), table.schema, Dialect(), config, Path(folder), public
         unwatched = nullcontext(lambda progress: None)
         run_training(Request(*given, resumable=False), lambda _: unwatched)
-        return _statistics(read_run(Path(folder)), tables)
+        return (people.statistics if table.schema.history else _statistics)(
+            read_run(Path(folder)), tables
+        )
 
 
 def _statistics(run: StoredRun, tables: Sequence[Table]) -> list[float]:
