@@ -8,8 +8,9 @@ pool is from them, so a pool that is within the noise already stays as it is.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,10 +19,13 @@ from dpgen.estimation.pool import Pool
 from dpgen.gan.products import NoisyProducts
 from dpgen.marginals.one_hot import positions_of
 
-MOST_STEPS, SOLVER_STEPS = 8, 5
-DAMPING = 0.03  # of each statistic's variance
+# Columns that move together need many iterations a step. Many statistics make each one slow, and
+# come with a pool that is far off, so they get more steps of fewer iterations.
+SIZES, STEPS, ITERATIONS = (1_500, 15_000), (4, 8), (16, 5)
+DAMPING = 0.003  # of each statistic's variance
 TRUST = 0.5  # the most variance that a step adds to the log weights
-NEAR = 0.02  # a step of less variance is the last
+NEAR = 0.02  # a step of less variance may be the last
+SLACK_SDS = 2.0  # of the noise
 LARGEST_LOG_WEIGHT = 3.0
 ONE_WAY_RIDGE = 1e-4
 
@@ -117,36 +121,50 @@ def product_means(pool: Pool, products: NoisyProducts) -> NoisyMeans:
     return NoisyMeans(_Products(pool, products), means, products.sd)
 
 
+class _Aims(NamedTuple):
+    """For each statistic."""
+
+    means: Tensor
+    variances: Tensor  # on the pool
+    ridges: Tensor
+    slacks: Tensor  # the most that the ridge may leave between the pool's mean and the aim
+
+
 def tilted(pool: Pool, evidence: Sequence[NoisyMeans], device: torch.device) -> Pool:
     """Damped Newton steps towards the noisy means. Each column keeps its own proportions."""
     weights, indicators = torch.tensor(pool.weights, device=device), _Indicators(pool, device)
     own = indicators.counts(weights)
     parts: list[Statistics] = [indicators]
-    blocks = [(own, own, own * (1 - own), torch.full_like(own, ONE_WAY_RIDGE))]
+    ones = torch.ones_like(own)
+    blocks = [_Aims(own, own * (1 - own), ONE_WAY_RIDGE * ones, ones)]
     for each in evidence:
         start = each.statistics.counts(weights)
         variances = (each.statistics.squares(weights) - start**2).clamp(min=0)
         if ridge := _ridge(each.means - start, each.sd, variances):
             parts.append(each.statistics)
-            blocks.append((each.means, start, variances, torch.full_like(start, ridge)))
+            ones = torch.ones_like(start)
+            blocks.append(_Aims(each.means, variances, ridge * ones, SLACK_SDS * each.sd * ones))
     if len(parts) == 1:
         return pool
 
-    statistics = _Joined(parts, [len(block[0]) for block in blocks])
-    aims, current, variances, ridges = map(torch.cat, zip(*blocks, strict=True))
-    theta, penalty = torch.zeros_like(aims), ridges + DAMPING * variances
-    precondition = (variances + penalty).reciprocal().mul
-    for done in range(MOST_STEPS):
-        current = statistics.counts(weights) if done else current
-        gradient = aims - current - ridges * theta
-        step, logs = newton_step(statistics, weights, gradient, penalty, precondition, SOLVER_STEPS)
+    statistics = _Joined(parts, [len(block.means) for block in blocks])
+    aims = _Aims(*map(torch.cat, zip(*blocks, strict=True)))
+    theta, length = torch.zeros_like(aims.means), math.inf
+    steps, iterations = (round(np.interp(len(theta), SIZES, each)) for each in (STEPS, ITERATIONS))
+    for _ in range(steps):
+        # The prior has long tails, as a few errors are far larger than the typical one.
+        ridges = aims.ridges.minimum(aims.slacks / theta.abs())
+        gradient = aims.means - statistics.counts(weights) - ridges * theta
+        if length < NEAR and (gradient.abs() < aims.slacks).all():
+            break
+        penalty = ridges + DAMPING * aims.variances
+        precondition = (aims.variances + penalty).reciprocal().mul
+        step, logs = newton_step(statistics, weights, gradient, penalty, precondition, iterations)
         length = float(weights @ logs**2)
         scale = (TRUST / max(length, TRUST)) ** 0.5
         theta += scale * step
         weights = weights * (scale * logs).clamp(max=LARGEST_LOG_WEIGHT).exp()
         weights /= weights.sum()
-        if done and length < NEAR:
-            break
     return pool.reweighted(weights.cpu().numpy())
 
 

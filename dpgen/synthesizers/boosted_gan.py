@@ -161,7 +161,7 @@ class BoostedGan(GanMethod):
         rejection = max((HISTOGRAM_SIGNAL / whole) ** 2 / self.fractions["rejection"], 0.4)
         factors = {
             "columns": np.interp(where, np.log((11, 50, 150)), (2.5, 2, narrow)),
-            "gan": min(gan, np.interp(numeric, (1, 4, 20), (0.3, 1.8, 4.2))),
+            "gan": min(gan, np.interp(numeric, (4, 20), (0.45, 4.2))),
             "rejection": min(rejection, np.interp(numeric, (4, 20), (0.4, 6))),
         }
         taken = {stage: float(factor - 1) * fractions[stage] for stage, factor in factors.items()}
