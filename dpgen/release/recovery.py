@@ -13,11 +13,19 @@ from filelock import FileLock, Timeout
 
 from dpgen.common.errors import OptionError
 from dpgen.common.files import check_version, make_folder, reading, write_bytes
+from dpgen.release.config import BudgetConfig, Config
 from dpgen.release.folder import PRIVACY, read_privacy
 
 FORMAT_VERSION = 1
 STATE = "state.json"
 USERS_KEYS = ("custom", "options")  # here a new key is the user's change, and no newer setting
+# Earlier releases recorded these. Today they are left open, and follow the signal.
+FORMER_GAN = {
+    "batch_size": 512,
+    "generator_width": 64,
+    "discriminator_width": 32,
+    "generator_lr": 3e-3,
+}
 
 
 @dataclass
@@ -41,6 +49,20 @@ def _agrees(value: Any, recorded: Any) -> bool:
     if isinstance(value, dict) and isinstance(recorded, dict):
         return all(key in value and _agrees(value[key], recorded[key]) for key in recorded)
     return value == recorded
+
+
+def with_former_defaults(config: Config, began: Mapping[str, Any]) -> Config:
+    """A run that an earlier release began goes on with that release's GAN and fractions."""
+    recorded = began.get("gan") or {}
+    if not recorded or None in (recorded.get(name, 1) for name in FORMER_GAN):
+        return config
+    former = FORMER_GAN | {"quadratic": recorded.get("quadratic", 0)}
+    gan = {name: value for name, value in former.items() if getattr(config.gan, name) is None}
+    gan["rejection"] = recorded.get("rejection", "published")
+    budget = began["budget"] | config.budget.model_dump(exclude_none=True)
+    adapt = began["adapt_budget"] if config.adapt_budget is None else config.adapt_budget
+    sections = {"gan": config.gan.model_copy(update=gan), "budget": BudgetConfig(**budget)}
+    return config.model_copy(update=sections | {"adapt_budget": adapt})
 
 
 class Recovery:

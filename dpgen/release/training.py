@@ -20,7 +20,7 @@ from dpgen.privacy.table import PrivateTable
 from dpgen.release.config import Config, load_config
 from dpgen.release.domains import DeadEndError
 from dpgen.release.folder import CONFIG, MANIFEST, PRIVACY, SCHEMA, Page, RunWriter, holdout_path
-from dpgen.release.recovery import Recovery, State
+from dpgen.release.recovery import Recovery, State, with_former_defaults
 from dpgen.release.request import Request, check_output, new_ledger, settled_config
 from dpgen.release.spending import make_release
 from dpgen.synthesizers.interface import RunBudget
@@ -92,7 +92,8 @@ def _resume(request: Request, recovery: Recovery, watching: Watching, page: Page
 def _config_as_begun(request: Request, began: dict[str, Any]) -> Config:
     """A seed that was left to chance is the one that the run drew."""
     seed = began.get("seed") if request.config.seed is None else request.config.seed
-    return settled_config(replace(request, config=request.config.model_copy(update={"seed": seed})))
+    config = with_former_defaults(request.config, began).model_copy(update={"seed": seed})
+    return settled_config(replace(request, config=config))
 
 
 def _entries(config: Config) -> dict[str, Any]:

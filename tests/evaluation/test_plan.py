@@ -18,7 +18,7 @@ def test_a_dry_run_shows_the_plan_and_spends_and_writes_nothing(workdir, capsys,
     shown = capsys.readouterr().out
     assert all(
         text in shown
-        for text in ("240 rows", "gan         10.0%", "Expected time", "Expected memory")
+        for text in ("240 rows", "gan          4.5%", "Expected time", "Expected memory")
     )
 
 

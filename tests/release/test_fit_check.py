@@ -12,7 +12,7 @@ from tests.support import QUICK, SCHEMA, fixed_key, patients, words
 SAID = "by more than their noise explains"
 ROUNDS_ALONE = dict.fromkeys(["gan", "boosting", "rejection", "moments"], 0)
 CONFIG = QUICK | {"marginals": {"rounds": 8}, "budget": ROUNDS_ALONE, "analyses": []}
-CONFIG["structure"] = {"most_fraction": 0}
+CONFIG |= {"structure": {"most_fraction": 0}, "adapt_budget": False}
 
 
 def shuffled(pool):

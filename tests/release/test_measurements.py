@@ -53,7 +53,7 @@ def test_counts_and_histograms_come_back_as_they_were_drawn(train, monkeypatch, 
         (counts.tolist(), sd) for counts, sd in histograms
     ]
     assert min(histogram.counts.min() for histogram in answers.columns.histograms) < 0
-    spends = run.privacy["spends"]
+    spends = [spend for spend in run.privacy["spends"] if spend["stage"] != "rejection"]
     assert len(found) + len(histograms) == sum(
         spend["count"] for spend in spends if spend["mechanism"] == "gaussian"
     )

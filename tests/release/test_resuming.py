@@ -22,7 +22,7 @@ from dpgen.privacy.ledger import Ledger
 from dpgen.privacy.mechanisms import Exponential, Gaussian, SubsampledGaussian
 from dpgen.privacy.table import PrivateTable
 from dpgen.release import request
-from dpgen.release.recovery import Recovery
+from dpgen.release.recovery import FORMER_GAN, Recovery
 from dpgen.synthesizers import private_bins
 from tests.support import QUICK, ROOT, SCHEMA, fixed_key, patients, recomputed_epsilon
 
@@ -172,6 +172,23 @@ def test_a_run_that_the_first_release_began_is_recognised(run, out, monkeypatch)
     with (recovery := Recovery(out)).locked():
         recovery.write(dataclasses.replace(recovery.read(), inputs=began))
     assert recomputed_epsilon(run(patients(2000), config=config, resume=True).privacy) <= 1
+
+
+def test_a_pgb_run_from_before_the_quadratic_discriminator_goes_on_without_it(
+    run, out, monkeypatch
+):
+    gan = {"steps": 12, "checkpoints": 3}
+    former = {"gan": gan | FORMER_GAN | {"quadratic": 0, "rejection": "published"}}
+    former["budget"] = {"gan": 0.7, "boosting": 0.1}
+    interrupt_at(monkeypatch, 2)
+    with pytest.raises(KeyboardInterrupt):
+        run(method="pgb-drs", config=QUICK | former)
+    with (recovery := Recovery(out)).locked():
+        state = recovery.read()
+        del state.inputs["gan"]["quadratic"], state.inputs["gan"]["rejection"]
+        recovery.write(state)
+    spends = run(method="pgb-drs", config=QUICK | {"gan": gan}, resume=True).privacy["spends"]
+    assert [spend["count"] for spend in spends if spend["stage"] in ("gan", "rejection")] == [12]
 
 
 def test_counts_between_other_edges_are_not_replayed(run, monkeypatch, caplog):

@@ -190,7 +190,7 @@ def test_the_workload_draws_the_rounds_to_a_weaker_link(train):
 
     def agreement(workload=None):
         config = QUICK | {"marginals": {"rounds": 1}, "workload": workload}
-        left_out = dict.fromkeys(["gan", "boosting", "moments"], 0)  # they find links too
+        left_out = dict.fromkeys(["gan", "boosting", "rejection", "moments"], 0)  # they find links
         config |= {"budget": left_out, "structure": {"most_fraction": 0}}
         run = train(real, schema, epsilon=5, config=config)
         stored = load_config(run.path / "config.yaml", {}).workload
