@@ -14,18 +14,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dpgen.common.types import Floats
 from dpgen.estimation.newton import Linear, newton_step
 from dpgen.estimation.pool import Pool
 from dpgen.gan.products import NoisyProducts
 from dpgen.marginals.one_hot import positions_of
 
-# Columns that move together need many iterations a step. Many statistics make each one slow, and
-# come with a pool that is far off, so they get more steps of fewer iterations.
-SIZES, STEPS, ITERATIONS = (1_500, 15_000), (4, 8), (16, 5)
-DAMPING = 0.003  # of each statistic's variance
+# Columns that move together need many iterations a step, and little damping. Many statistics make
+# each one slow, include rare ones, and come with a pool that is far off, so they need the opposite.
+SIZES, STEPS, ITERATIONS = (1_500, 6_000), (4, 8), (16, 4)
+DAMPINGS = (0.01, 0.05)  # of each statistic's variance
 TRUST = 0.5  # the most variance that a step adds to the log weights
 NEAR = 0.02  # a step of less variance may be the last
-SLACK_SDS = 2.0  # of the noise
 LARGEST_LOG_WEIGHT = 3.0
 ONE_WAY_RIDGE = 1e-4
 
@@ -130,10 +130,22 @@ class _Aims(NamedTuple):
     slacks: Tensor  # the most that the ridge may leave between the pool's mean and the aim
 
 
-def tilted(pool: Pool, evidence: Sequence[NoisyMeans], device: torch.device) -> Pool:
-    """Damped Newton steps towards the noisy means. Each column keeps its own proportions."""
+def tilted(
+    pool: Pool,
+    evidence: Sequence[NoisyMeans],
+    device: torch.device,
+    proportions: Sequence[Floats] = (),
+) -> Pool:
+    """Damped Newton steps towards the noisy means. With no evidence, the pool stays as it is.
+
+    Each column goes to its `proportions`, or by default keeps the pool's own.
+    """
     weights, indicators = torch.tensor(pool.weights, device=device), _Indicators(pool, device)
-    own = indicators.counts(weights)
+    own = (
+        weights.new_tensor(np.concatenate(proportions))
+        if proportions
+        else indicators.counts(weights)
+    )
     parts: list[Statistics] = [indicators]
     ones = torch.ones_like(own)
     blocks = [_Aims(own, own * (1 - own), ONE_WAY_RIDGE * ones, ones)]
@@ -143,21 +155,23 @@ def tilted(pool: Pool, evidence: Sequence[NoisyMeans], device: torch.device) -> 
         if ridge := _ridge(each.means - start, each.sd, variances):
             parts.append(each.statistics)
             ones = torch.ones_like(start)
-            blocks.append(_Aims(each.means, variances, ridge * ones, SLACK_SDS * each.sd * ones))
-    if len(parts) == 1:
+            slack = each.sd * math.sqrt(2 * math.log(2 * len(start)))  # noise seldom passes it
+            blocks.append(_Aims(each.means, variances, ridge * ones, slack * ones))
+    if len(parts) == 1 and not (evidence and proportions):
         return pool
 
     statistics = _Joined(parts, [len(block.means) for block in blocks])
     aims = _Aims(*map(torch.cat, zip(*blocks, strict=True)))
     theta, length = torch.zeros_like(aims.means), math.inf
     steps, iterations = (round(np.interp(len(theta), SIZES, each)) for each in (STEPS, ITERATIONS))
+    damping = float(np.interp(len(theta), SIZES, DAMPINGS))
     for _ in range(steps):
         # The prior has long tails, as a few errors are far larger than the typical one.
         ridges = aims.ridges.minimum(aims.slacks / theta.abs())
         gradient = aims.means - statistics.counts(weights) - ridges * theta
         if length < NEAR and (gradient.abs() < aims.slacks).all():
             break
-        penalty = ridges + DAMPING * aims.variances
+        penalty = ridges + damping * aims.variances
         precondition = (aims.variances + penalty).reciprocal().mul
         step, logs = newton_step(statistics, weights, gradient, penalty, precondition, iterations)
         length = float(weights @ logs**2)

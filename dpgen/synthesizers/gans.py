@@ -236,11 +236,13 @@ class GanMethod(Method):
         """Rejection by a mean of the GAN's discriminators. The pool keeps to any `evidence` too."""
         if self.gan.rejection == "published":
             outputs = realness(discriminators, mixing, pool.codes, pool.sizes)
-            return tilted(reject_as_published(pool, outputs), evidence, data._device)
+            return tilted(
+                reject_as_published(pool, outputs), evidence, data._device, data.proportions
+            )
         allowance, report = budget._stage("rejection")
         judged = calibration(pool, discriminators, mixing, data._codes, data.noisy_rows, allowance)
         report(1, 1)
-        return tilted(pool, [*evidence, judged], data._device)
+        return tilted(pool, [*evidence, judged], data._device, data.proportions)
 
 
 def ordered_bins(data: PrivateData) -> tuple[int, ...]:
@@ -292,7 +294,7 @@ class PostGanBoosting(GanMethod):
     def fit(self, data: PrivateData, budget: Budget) -> Fitted:
         gan = self.train_gan(data, budget)
         pool, _ = self.boost(data, budget, gan)
-        return gan.fitted(tilted(pool, gan.evidence_on(pool), data._device))
+        return gan.fitted(tilted(pool, gan.evidence_on(pool), data._device, data.proportions))
 
 
 class PostGanBoostingWithRejection(PostGanBoosting):
