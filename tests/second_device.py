@@ -1,10 +1,13 @@
-"""A simulated second device, and runs on it: `python -m tests.second_device` prints what they did.
+"""Whole runs on a simulated second device. It prints the counts of a GAN's usual step.
 
-Its tensors hold CPU tensors. As on a GPU, an operation that mixes them with the host's is an error,
+    python -m tests.second_device COLUMNS...
+
+The device's tensors hold CPU tensors. As on a GPU, it is an error to mix them with the host's,
 and NumPy cannot read them. A device stays registered until a process ends, so this is a script.
 """
 
 import json
+import sys
 import tempfile
 from collections import Counter
 from functools import partial
@@ -178,7 +181,7 @@ def check_that_mixing_fails():
         torch.ones(2, device=DEVICE) + torch.ones(2)
 
 
-def main():
+def main(widths):
     check_that_mixing_fails()
     private_data = spending.PrivateData
 
@@ -192,11 +195,11 @@ def main():
         mock.patch.object(spending, "PrivateData", data_on_device),
         mock.patch.object(lightning, "Trainer", partial(trainer_on_device, lightning.Trainer)),
     ):
-        counts = {name: [run(width, **case) for width in (4, 12)] for name, case in CASES.items()}
+        counts = {name: [run(width, **case) for width in widths] for name, case in CASES.items()}
         for case in OTHER_PATHS:
             run(4, **case)
     print(json.dumps(counts, indent=1))
 
 
 if __name__ == "__main__":
-    main()
+    main([int(width) for width in sys.argv[1:]])

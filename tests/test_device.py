@@ -56,7 +56,7 @@ def test_a_gpu_that_is_listed_and_fails_is_found_before_spending(workdir, monkey
 
 
 def test_runs_on_a_second_device_mix_nothing_and_their_steps_neither_wait_nor_grow():
-    command = [sys.executable, "-m", "tests.second_device"]
+    command = [sys.executable, "-m", "tests.second_device", "4", "12"]
     counts = json.loads(subprocess.check_output(command, cwd=ROOT))
     assert "boosted-gan" in counts
     for narrow, wide in counts.values():
