@@ -3,12 +3,15 @@
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from dpgen.common.types import Floats, Ints
 from dpgen.estimation.drawing import accepted_values, check_rate, possible
 from dpgen.estimation.pool import systematic
+from dpgen.estimation.thinning import Thinning, thinned_values
+from dpgen.estimation.within_bins import WithinBins
 from dpgen.tables.coding import Coding
 from dpgen.tables.modelling import Modelling
 from dpgen.tables.rules import Condition
@@ -17,6 +20,7 @@ from dpgen.tables.table import Table
 log = logging.getLogger(__name__)
 
 FEW_DISTINCT_ROWS = 100
+TYPICAL_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Mixture:
     codes: Ints
     weights: Floats
     modelling: Modelling  # how the written columns follow from the coded ones
+    thinnings: tuple[Thinning, ...] = ()  # the weights have them already, and values follow them
 
     def __post_init__(self) -> None:
         if self.codes.shape != (len(self.weights), len(self.coding.sizes)):
@@ -44,7 +49,25 @@ class Mixture:
     ) -> Table:
         """Written rows, of which some may break a rule. Columns beyond `only` may be blank."""
         sources = None if only is None else self.modelling.sources(only)
-        return self.modelling.as_written(self.coding.decode(codes, rng, sources))
+        return self.modelling.as_written(self.modelled(codes, rng, sources))
+
+    def modelled(
+        self, codes: Ints, rng: np.random.Generator, only: Collection[str] | None = None
+    ) -> Table:
+        """The codes with values, in the modelled columns."""
+        names = None if self.thinnings else only  # a zone is known only from the whole row
+        places = [at for at, n in enumerate(self.coding.schema.columns) if not names or n in names]
+
+        def decode(codes: Ints) -> Floats:
+            levels = self._within_bins.levels(codes, rng, places)
+            return self.coding.decode(codes, rng, names, levels).values
+
+        return Table(self.coding.schema, thinned_values(self.thinnings, decode, codes, rng))
+
+    @cached_property
+    def _within_bins(self) -> WithinBins:
+        typical = systematic(self.weights, TYPICAL_ROWS, np.random.default_rng(0))
+        return WithinBins.of(self.coding, self.codes[typical])
 
     @property
     def plain_coding(self) -> Coding | None:

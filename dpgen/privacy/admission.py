@@ -20,6 +20,7 @@ from dpgen.statistics.histogram import Histogram, Ranges
 from dpgen.statistics.linear_bins import LinearBins
 from dpgen.statistics.link_patterns import Breakers, Counted, LinkPattern, Numbered, Ordered, Summed
 from dpgen.statistics.marginal import Axis
+from dpgen.statistics.zones import Zones
 from dpgen.statistics.statistic import Statistic
 from dpgen.statistics.tabulated import Tabulated
 from dpgen.statistics.tally import Distances, Tally
@@ -86,6 +87,8 @@ def _fits(part: object, units: Units) -> bool:
         return bool(part.groups.min() >= 0 and part.size <= np.iinfo(CODE).max)
     if isinstance(part, Tabulated):
         return part.vectors.ndim == 2 and len(part.vectors) == part.marginal.size
+    if isinstance(part, Zones):
+        return units.modelling is not None and part.fits(len(units.modelling.names))
     if isinstance(part, GroupTotals):
         shapes = {part.centres.shape, part.scales.shape, part.features.shape[:-1]}
         is_level = type(part.level) is int and part.level in (CLUSTERS, STRATA)

@@ -69,6 +69,7 @@ class BudgetConfig(Settings):
     gan: OptionalFraction | None = None
     boosting: OptionalFraction | None = None
     marginals: Fraction | None = None
+    shapes: OptionalFraction | None = None
     rejection: OptionalFraction | None = None
     queries: Fraction | None = None
     support: Fraction | None = None

@@ -46,6 +46,7 @@ from dpgen.release.stored import (
     SCHEMA,
     SYNTHETIC,
     TABLES,
+    THINNINGS,
     StoredRun,
     read_manifest,
     stored_run,
@@ -128,6 +129,7 @@ class RunWriter:
         arrays["apart"] = json_array(list(mixture.modelling.apart))
         nevers = mixture.coding.forbidden
         arrays["forbidden"] = json_array([list(map(astuple, each.conditions)) for each in nevers])
+        arrays |= {THINNINGS + key: array for key, array in to_arrays(mixture.thinnings).items()}
         self._write_arrays(MIXTURE, arrays | {"findings": json_array(list(findings))})
 
     def write_links(self, model: LinkModel) -> None:

@@ -64,6 +64,7 @@ PRIVACY = "privacy.json"
 SCHEMA = "schema.yaml"
 CONFIG = "config.yaml"
 MIXTURE = "mixture.safetensors"
+THINNINGS = "thinnings."  # the start of some of its arrays' names
 LINKS = "links.safetensors"
 HISTORIES = "histories.safetensors"  # in its place, in format 2
 MEASUREMENTS = "measurements.safetensors"
@@ -391,4 +392,6 @@ def _read_mixture(path: Path, schema: Schema) -> Mixture:
                 for each in json.loads(arrays["forbidden"].tobytes())
             ]
         coding = Coding(modelling.schema, bins, tuple(nevers))
-        return Mixture(coding, arrays["codes"], arrays["weights"], modelling)
+        own = {k.removeprefix(THINNINGS): v for k, v in arrays.items() if k.startswith(THINNINGS)}
+        thinnings = from_arrays(own) if own else ()
+        return Mixture(coding, arrays["codes"], arrays["weights"], modelling, thinnings)

@@ -13,6 +13,7 @@ from dpgen.synthesizers.means import Means
 from dpgen.synthesizers.moments import SecondMoments
 from dpgen.synthesizers.options import MarginalsConfig, StructureConfig
 from dpgen.synthesizers.rejection import Rejection
+from dpgen.synthesizers.shapes import Shapes
 from dpgen.synthesizers.steps import Step
 from dpgen.synthesizers.structure import Patterns
 from dpgen.tables.schema import Category, Schema
@@ -38,6 +39,7 @@ class BoostedGan(GanMethod):
             Gan(0.1, self.gan, self.own, quadratic=0.95, only_starts=True),
             Boosting(0.005, self.boosting),
             MarginalRounds(0.685, self.marginals.rounds, self.workload),
+            Shapes(0.08),
             Rejection(0.005, self.gan),
             SecondMoments(0.12),
         ]

@@ -17,6 +17,7 @@ from dpgen.common.types import Floats, Ints
 from dpgen.estimation.columns import Columns
 from dpgen.estimation.mixture import Mixture
 from dpgen.estimation.pool import Pool
+from dpgen.estimation.thinning import Thinning
 from dpgen.gan.checkpoints import Checkpoint
 from dpgen.gan.networks import Architecture
 from dpgen.privacy.handle import PrivateUnits
@@ -110,6 +111,7 @@ class PrivateData:
         pool_size: The number of weighted rows that a method should keep.
         device: Where the run computes.
         tables: Further CSV files for the run folder, by name. They must hold only noisy values.
+        thinnings: How the step `shapes` has thinned the pool's outskirts.
     """
 
     def __init__(
@@ -130,6 +132,7 @@ class PrivateData:
         self.device, self.public, self.save, self.report = device, public, save, stages.report
         self.names, self.noisy_rows = tuple(columns.coding.schema.columns), columns.noisy_rows
         self.tables: dict[str, pd.DataFrame] = {}
+        self.thinnings: tuple[Thinning, ...] = ()
         self.rng = np.random.default_rng()
         self.recode(columns)
 
@@ -152,7 +155,8 @@ class PrivateData:
 
     def mixture(self, pool: Pool) -> Mixture:
         """The pool with its bins, from which rows with values can be drawn."""
-        return Mixture(self.columns.coding, pool.codes, pool.weights, self.modelling)
+        given = self.columns.coding, pool.codes, pool.weights, self.modelling
+        return Mixture(*given, self.thinnings)
 
     def measure(self, columns: ColumnList, budget: Budget) -> NoisyCounts:
         """Count the rows in each combination of some columns' codes, by the Gaussian mechanism.

@@ -20,6 +20,7 @@ from dpgen.privacy.ledger import Budget
 from dpgen.statistics.patterns import Exceptions, Exclusion, Guess, OnGrid, Pattern
 from dpgen.statistics.statistic import Measurement, of_kind
 from dpgen.synthesizers.interface import PrivateData
+from dpgen.synthesizers.patterns.eligibility import Eligibility
 from dpgen.synthesizers.patterns.grids import Grids
 from dpgen.synthesizers.patterns.nestings import Nestings
 from dpgen.synthesizers.patterns.search import LENDER, STAGE, Loan, Search, rows_a_nat
@@ -46,8 +47,10 @@ class Patterns(Step):
         if not (self.most_fraction and data.stages.budget(LENDER).rho):
             return synthesis
         loan = Loan(data, self.most_fraction)
-        searches = Skips(data, loan), Grids(data.columns, loan), Nestings(data, loan)
-        if not (guesses := _chosen(searches, data, loan)):
+        skips = Skips(data, loan)
+        guesses = _chosen([skips, Grids(data.columns, loan), Nestings(data, loan)], data, loan)
+        guesses += _chosen([Eligibility(data, skips, loan)], data, loan)
+        if not guesses:
             return synthesis
         test = data.private.measure(Exceptions(tuple(guesses)), loan.for_test(len(guesses)))
         _recode(data, self._coding(data, test))
@@ -98,11 +101,11 @@ def _chosen(searches: Sequence[Search[Pattern]], data: PrivateData, loan: Loan) 
     choice = data.private.choice_of_pattern([offer.pattern for offer in offers])
     leads = rows_a_nat(loan.each) * np.array([*(offer.lead for offer in offers), -STOPPING_LEAD])
     guesses: list[Guess] = []
-    for done in range(loan.choices):
+    while loan.chosen < loan.choices:
         among = [place for place, (search, at) in enumerate(places) if search.is_open(at)]
         if not among:
             break
-        data.report(done, loan.choices)
+        data.report(loan.chosen, loan.choices)
         chosen = choice.choose(leads, np.array([*among, len(offers)]), loan.for_choice())
         if chosen == len(offers):
             break

@@ -160,23 +160,31 @@ class Coding:
         return locate(values, column, bins.edges[bins.starts])
 
     def decode(
-        self, codes: Ints, rng: np.random.Generator, only: Collection[str] | None = None
+        self,
+        codes: Ints,
+        rng: np.random.Generator,
+        only: Collection[str] | None = None,
+        levels: Mapping[int, Floats] | None = None,
     ) -> Table:
-        """Columns that are not among `only` stay blank."""
-        values = np.full(codes.shape, np.nan)
+        """Columns that are not among `only` stay blank. Some numbers' `levels` may be given."""
+        values, levels = np.full(codes.shape, np.nan, order="F"), levels or {}
         for at, name in enumerate(self.schema.columns):
             if only is None or name in only:
-                values[:, at] = self.decode_column(at, codes[:, at], rng)
+                values[:, at] = self.decode_column(at, codes[:, at], rng, levels.get(at))
         return Table(self.schema, values)
 
-    def decode_column(self, at: int, codes: Ints, rng: np.random.Generator) -> Floats:
+    def decode_column(
+        self, at: int, codes: Ints, rng: np.random.Generator, levels: Floats | None = None
+    ) -> Floats:
         name, column = list(self.schema.columns.items())[at]
         values, present = np.full(len(codes), np.nan), codes < self.sizes[at] - column.nullable
         cells = codes[present]
         if isinstance(column, Category):
             values[present] = cells
         else:
-            ticks = self.bins[name].quantiles(cells, _stratified_levels(cells, rng))
+            if levels is None:
+                levels = stratified_levels(codes, rng.random(len(codes)), rng)
+            ticks = self.bins[name].quantiles(cells, levels[present])
             values[present] = column.from_ticks(self._off_missing_words(ticks, column))
         return values
 
@@ -193,9 +201,12 @@ class Coding:
         return ticks
 
 
-def _stratified_levels(bins: Ints, rng: np.random.Generator) -> Floats:
-    """A uniform level for each row, spread evenly within each bin to add no sampling error."""
-    order = np.lexsort((rng.random(len(bins)), bins))
+def stratified_levels(bins: Ints, keys: Floats, rng: np.random.Generator) -> Floats:
+    """A uniform level for each row, spread evenly within each bin to add no sampling error.
+
+    They rise with the `keys`, which lie from 0 to 1.
+    """
+    order = np.argsort(bins + keys / 2)
     counts = np.bincount(bins)
     ranks = np.empty(len(bins))
     ranks[order] = np.arange(len(bins)) - np.repeat(np.cumsum(counts) - counts, counts)

@@ -19,6 +19,11 @@ ROUND_STEPS = [
     if step * 10**power % 10 == 0
 ]
 TIME_STEPS = (3, 6, 7, 12, 15, 30, 60, 300, 600, 900, 1_440, 1_800, 3_600, 86_400)
+# A measure that was taken in one unit and is written in another has steps of such a factor, or of
+# its inverse, times a power of ten: inches, feet, miles, pounds and ounces, and then the molar
+# units of cholesterol, triglycerides, glucose, creatinine and bilirubin.
+UNIT_FACTORS = (2.54, 3.048, 1.609344, 4.5359237, 2.83495, 2.586, 1.129, 5.551, 8.84, 1.71)
+CONVERTED_STEPS, CONVERTED_POINTS = (1.5, 150), (30, 20_000)  # in ticks, and in a column
 
 
 @storable
@@ -71,6 +76,18 @@ def usual_grids(column: Number, largest: int) -> Iterator[tuple[Grid, str]]:
                 for end in sorted({step // 2, step - step // 10, step - 5, step - 1}):
                     name = f"steps of {step / scale:.10g}, from {end / scale:.10g}"
                     yield Grid(step, np.array([end])), name
+    if column.first_tick >= 0 and not isinstance(column, Ticks):
+        yield from _converted_grids(column, largest)
+
+
+def _converted_grids(column: Number, largest: int) -> Iterator[tuple[Grid, str]]:
+    """Their steps are not whole ticks, so one period spans the column."""
+    period, factors = column.last_tick + 1, np.array(UNIT_FACTORS)
+    least = max(CONVERTED_STEPS[0], period / CONVERTED_POINTS[1])
+    for step in np.outer(np.r_[factors, 10 / factors], (1, 10, 100)).ravel().tolist():
+        if least <= step <= min(CONVERTED_STEPS[1], largest / CONVERTED_POINTS[0]):
+            points = np.rint(np.arange(0, period - 0.5, step)).astype(np.int64)
+            yield Grid(period, points), f"steps of {step / column.scale:.5g}"
 
 
 @cache

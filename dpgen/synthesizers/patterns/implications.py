@@ -38,6 +38,9 @@ class Implications:
             reached = csgraph.breadth_first_order(graph, places[start], return_predecessors=False)
             self._implied[start] = {nodes[at] for at in reached}
 
+    def implies(self, start: Condition, other: Condition) -> bool:
+        return other in self._implied[start]
+
     def excludes(self, other: Condition, start: Condition) -> bool:
         """Whether it follows that no row meets both."""
         return any(known.at == other.at and known.excludes(other) for known in self._implied[start])

@@ -41,6 +41,7 @@ class Loan:
     Attributes:
         each: The ρ of one choice among all patterns.
         choices: The most such choices.
+        chosen: How many have been made.
         least_chance: A pattern is offered only if chance would break it in more rows than this.
         spare: The ρ that is left for looking more closely at chosen patterns.
     """
@@ -50,11 +51,13 @@ class Loan:
         wanted = 1 / (8 * (RESOLUTION * data.noisy_rows) ** 2 * whole)
         fraction = float(np.clip(wanted, LEAST_CHOICE, MOST_CHOICE))
         self.each, self.choices = fraction * whole, int(most_fraction / fraction)
+        self.chosen = 0
         self.least_chance = LEAST_CHANCE * rows_a_nat(self.each)
         # Few columns leave the marginal rounds little else to measure.
         self.spare = whole * (1 - most_fraction) * MOST_SPARE * min(1, 2 / len(data.sizes))
 
     def for_choice(self) -> Budget:
+        self.chosen += 1
         return self._stages.lend(LENDER, Budget(STAGE, self.each))
 
     def for_closer_look(self, rho: float) -> Budget:

@@ -29,6 +29,7 @@ class Skips(Search[Exclusion]):
         self._counts: dict[Condition, float] = {}  # the noisy count of the rows that meet each
         self._absences, self._values = self._common_conditions()
         self._thresholds: dict[Exclusion, Threshold] = {}
+        self._by_threshold: set[Condition] = set()  # the absences that a chosen one gives
 
         coding = data.columns.coding
         declared = [
@@ -43,7 +44,7 @@ class Skips(Search[Exclusion]):
         self.offers = sorted(distinct.values(), key=lambda offer: -offer.chance)[:MOST_OFFERS]
 
     def is_open(self, at: int) -> bool:
-        return self._is_new(self.offers[at].pattern)
+        return self.is_new(self.offers[at].pattern)
 
     def take(self, at: int) -> list[Exclusion]:
         """A threshold's edge is declared, or is found by a sharper choice, or is left soft."""
@@ -56,10 +57,21 @@ class Skips(Search[Exclusion]):
             elif self._loan.each < rho:
                 sure = self._pairs(threshold, SOFT_ODDS * rows_a_nat(self._loan.each))
         self._known.add(pattern.pairs)
+        self._by_threshold |= {threshold.absence} if threshold else set()
         return [Exclusion((pair,)) for pair in sure or pattern.pairs]
 
-    def _is_new(self, pattern: Exclusion) -> bool:
+    def is_new(self, pattern: Exclusion) -> bool:
         return not any(self._known.excludes(*pair) for pair in pattern.pairs)
+
+    def unexplained_blanks(self) -> Iterator[Condition]:
+        """Those that no threshold is known to give. Of columns that are blank together, one."""
+        blanks = [absence for absence in self._absences if not absence.spans]
+        for at, blank in enumerate(blanks):
+            twins = [other for other in blanks[:at] if self._known.implies(blank, other)]
+            if not any(
+                self._known.implies(other, blank) for other in (*twins, *self._by_threshold)
+            ):
+                yield blank
 
     def _common_conditions(self) -> tuple[list[Condition], list[Condition]]:
         """The absences, and the categories' values, that enough rows meet and enough do not."""
@@ -149,7 +161,7 @@ class Skips(Search[Exclusion]):
         reach = math.ceil(doubt / number.rows_beside(chosen.tick))
         ticks = range(chosen.tick - reach, chosen.tick + reach + 1)
         offers = [self._offer(replace(chosen, tick=tick)) for tick in ticks]
-        offers = [offer for offer in offers if self._is_new(offer.pattern)]
+        offers = [offer for offer in offers if self.is_new(offer.pattern)]
         choice = self._private.choice_of_pattern([offer.pattern for offer in offers])
         leads = rows_a_nat(rho) * np.array([*(offer.lead for offer in offers), 0])
         best = choice.choose(leads, np.arange(len(offers)), self._loan.for_closer_look(rho))
