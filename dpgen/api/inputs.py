@@ -50,8 +50,8 @@ def opened(
     given = None if schema is None else load_schema(schema)
     is_path = isinstance(source, str | os.PathLike) and not is_url(source)
     path = Path(str(source)) if is_path else None
-    if path and path.is_dir() and (_is_run(path) or not (given and given.is_linked)):
-        if given is None and not _is_run(path) and (above := enclosing_run(path)):
+    if path and path.is_dir() and (is_run(path) or not (given and given.is_linked)):
+        if given is None and not is_run(path) and (above := enclosing_run(path)):
             raise OptionError("synthetic", f"give the run's own folder, {above}, or a schema.")
         source = Run(path)
     if isinstance(source, Run):
@@ -67,8 +67,10 @@ def opened(
     return source, _with_public(_declared(given, path and enclosing_run(path)), source), None
 
 
-def _is_run(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in (MANIFEST, PRIVACY))
+def is_run(source: object) -> bool:
+    if not isinstance(source, str | os.PathLike) or is_url(source):
+        return False
+    return any(Path(source, name).is_file() for name in (MANIFEST, PRIVACY))
 
 
 def _sound_release(run: StoredRun) -> Path:

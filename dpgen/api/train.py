@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from pydantic import StrictBool
 
+from dpgen.api.inputs import ReleaseSource, is_run, opened
 from dpgen.api.runs import Run
 from dpgen.common.errors import OptionError
 from dpgen.common.progress import Progress, Watcher
@@ -29,9 +30,9 @@ from dpgen.synthesizers.analyses import with_declared_summaries
 from dpgen.synthesizers.interface import Synthesizer
 from dpgen.synthesizers.method import Method
 from dpgen.synthesizers.registry import CUSTOM
+from dpgen.tables.public_sample import PublicSample, read_public
 from dpgen.tables.public_tables import with_public
-from dpgen.tables.read import read_undeclared
-from dpgen.tables.schema import SchemaSource, load_schema
+from dpgen.tables.schema import Schema, SchemaSource, load_schema
 from dpgen.tables.source import Dialect
 from dpgen.tables.stores import LinkedSource
 from dpgen.tables.table import TableSource
@@ -61,7 +62,8 @@ def train(
     method: str | Synthesizer | Method | None = None,
     config: ConfigSource | None = None,
     rows: int | None = None,
-    public: TableSource | None = None,
+    public: ReleaseSource | None = None,
+    public_weight: str | None = None,
     holdout: float | None = None,
     seed: int | None = None,
     device: str | None = None,
@@ -98,7 +100,9 @@ def train(
         method: A built-in method's name, or your own `dpgen.synthesizers.Synthesizer` or `Method`.
         config: Further options, as a dict or a path.
         rows: The number of rows to write, or of units in linked tables; by default the noisy count.
-        public: Rows that need no protection, for pmw-pub or to start a GAN from.
+        public: Rows that need no protection, in the form of `data`, or an earlier run. They are a
+            prior, and the release may show them. They may lack some columns.
+        public_weight: A column of theirs with a weight for each row, if the schema lacks it.
         holdout: The proportion of rows to set aside for `score`.
         seed: For weights and sampling. It never reaches the noise.
         device: "auto", "cpu" or "cuda".
@@ -137,7 +141,7 @@ def dry_run(data: TableSource | LinkedSource, schema: SchemaSource, **options: A
 
 
 def _request(
-    data: TableSource | LinkedSource, schema: SchemaSource, public: TableSource | None, **rest: Any
+    data: TableSource | LinkedSource, schema: SchemaSource, public: ReleaseSource | None, **rest: Any
 ) -> Request:
     def given(kind: type[Settings]) -> dict[str, Any]:
         return {name: rest[name] for name in kind.model_fields if rest.get(name) is not None}
@@ -160,16 +164,31 @@ def _request(
     out = _unused_folder() if rest["out"] is None else Path(rest["out"])
     loaded = load_schema(schema)
     if loaded.is_linked:
-        if public is not None:
-            raise OptionError("public", "does not go with a schema that has 'tables'.")
         loaded = with_public(loaded, cast(LinkedSource, data), dialect)
     loaded = with_declared_summaries(config.analyses, loaded)
-    if public is not None and _same(public, data):
-        raise OptionError(
-            "public", "is the private table. Its rows would be published as they are."
-        )
-    public_rows = None if public is None else read_undeclared(public, loaded, dialect, "public")
-    return Request(data, loaded, dialect, config, out, public_rows, ledger=ledger, **switches)
+    sample = _public(public, rest["public_weight"], data, loaded, dialect)
+    return Request(data, loaded, dialect, config, out, sample, ledger=ledger, **switches)
+
+
+def _public(
+    public: ReleaseSource | None,
+    weight: str | None,
+    data: TableSource | LinkedSource,
+    schema: Schema,
+    dialect: Dialect,
+) -> PublicSample | None:
+    if public is None:
+        if weight is not None:
+            raise OptionError("public_weight", "needs a public table.")
+        return None
+    if _same(public, data):
+        raise OptionError("public", "is the private table. Its rows would be published as they are.")
+    if isinstance(public, Run) or is_run(public):
+        public, _, run = opened(public, None)
+        if not (run and run.privacy["private"]):
+            raise OptionError("public", "is a run that is NOT PRIVATE, and its rows would be shown.")
+        dialect = Dialect()
+    return read_public(public, schema, dialect, None if weight is None else str(weight))
 
 
 def _unused_folder() -> Path:
@@ -178,7 +197,7 @@ def _unused_folder() -> Path:
     return next(folder for folder in folders if not folder.exists())
 
 
-def _same(public: TableSource, data: TableSource | LinkedSource) -> bool:
+def _same(public: ReleaseSource, data: TableSource | LinkedSource) -> bool:
     """By name alone: comparing the rows would be a look at them."""
     if isinstance(public, str | os.PathLike) and isinstance(data, str | os.PathLike):
         return Path(public).resolve() == Path(data).resolve()

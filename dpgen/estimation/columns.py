@@ -8,8 +8,10 @@ from typing import Self
 import numpy as np
 
 from dpgen.common.types import Floats
+from dpgen.estimation.consistency import Pooled
 from dpgen.estimation.density import code_counts, refitted
 from dpgen.estimation.histograms import Histograms
+from dpgen.estimation.public import PublicPrior, PublicRows
 from dpgen.estimation.shrinkage import positive_proportions
 from dpgen.estimation.zeros import Zeros, structural_zeros
 from dpgen.statistics.histogram import Histogram
@@ -50,6 +52,7 @@ class Columns:
     one_way: list[Measurement[Marginal]]  # for a number, estimated from its histograms
     histograms: Histograms = ()
     findings: Sequence[str] = ()  # the patterns that were learnt, in words
+    public: PublicRows | None = None  # that serve as a prior
 
     @classmethod
     def of(cls, coding: Coding, noisy_rows: int, measurements: Measurements) -> Self:
@@ -100,6 +103,18 @@ class Columns:
         return [each for each in later if each.statistic.axes]
 
     @cached_property
+    def prior(self) -> PublicPrior | None:
+        given = self.coding, self.one_way, self.noisy_rows
+        return self.public and PublicPrior.of(self.public, *given)
+
+    def informed(self, marginal: Marginal, pooled: Pooled, total: float) -> Pooled:
+        """A marginal's estimated counts, in the light of any public rows."""
+        if self.prior is None:
+            return pooled
+        counts, variance = self.prior.fused(marginal, pooled.counts, pooled.variance, total)
+        return replace(pooled, counts=counts, variance=variance)
+
+    @cached_property
     def zeros(self) -> list[Zeros]:
         return structural_zeros(self.coding)
 
@@ -108,8 +123,12 @@ class Columns:
         totals = dict.fromkeys(range(len(self.one_way)), float(self.noisy_rows))
         for at in {each.statistic.column for each in self.histograms}:
             totals[at] = self.one_way[at].sums.clip(0).sum()
-        pairs = zip(self.one_way, totals.values(), strict=True)
-        return [positive_proportions(m.sums / total, m.sd / total) for m, total in pairs]
+        proportions = []
+        for measured, total in zip(self.one_way, totals.values(), strict=True):
+            noisy = Pooled(measured.sums, np.full(len(measured.sums), measured.sd**2))
+            counts = self.informed(measured.statistic, noisy, total).counts
+            proportions.append(positive_proportions(counts / total, measured.sd / total))
+        return proportions
 
     @cached_property
     def numbers(self) -> dict[int, Floats]:

@@ -78,7 +78,9 @@ def of_marginals(
         return Target.of(aim, aim + pseudo, ridge * sds, aim.minimum(sds))
 
     targets = []
-    for estimate in consistent([*columns.one_way, *joint], len(columns.one_way)):
+    pooled = consistent([*columns.one_way, *joint], len(columns.one_way))
+    for measured, alone in zip(columns.one_way, pooled, strict=True):
+        estimate = columns.informed(measured.statistic, alone, total)
         sd = np.sqrt(estimate.variance) / total
         targets.append(held(positive_proportions(estimate.counts / total, sd), sd, ONE_WAY_RIDGE))
     sds = beyond_chance(sum(measured.statistic.size for measured in joint) or 1)

@@ -39,6 +39,7 @@ class Targets:
         self._columns, self._rows = len(columns.one_way), columns.noisy_rows
         self._bins = {at: len(own) for at, own in columns.numbers.items()}
         self._zeros, self._device = columns.zeros, device
+        self._informed = columns.informed
         self._priors: list[tuple[torch.Tensor, float]] = []
         self._each: list[Target] = []
         self.revise()
@@ -67,6 +68,8 @@ class Targets:
         """Work the targets out again from all measurements, but for the first few joint ones."""
         estimates, first = consistent(self.measured), self._columns + kept
         total = max(estimates[0].counts.sum(), self._rows / 2)
+        for at in (*range(self._columns), *range(first, len(estimates))):
+            estimates[at] = self._informed(self.measured[at].statistic, estimates[at], total)
         self._each[: self._columns] = [self._one_way(e, total) for e in estimates[: self._columns]]
         self._each[first:] = [
             self._joint(at, estimates[at], total) for at in range(first, len(estimates))

@@ -19,6 +19,7 @@ from dpgen.release.training import run_training
 from dpgen.synthesizers.analyses import with_declared_summaries
 from dpgen.tables.linked import Linked
 from dpgen.tables.linked_write import to_frames
+from dpgen.tables.public_sample import PublicSample
 from dpgen.tables.schema import Schema
 from dpgen.tables.source import Dialect
 from dpgen.tables.table import Table, write_frame
@@ -83,7 +84,7 @@ def check_run(
             Dialect(),
             config,
             Path(folder),
-            public,
+            public and PublicSample(public),
         )
         settled_config(Request(*given, non_private=non_private))
 
@@ -101,7 +102,7 @@ def scratch_run(
     data = to_frames(private) if isinstance(private, Linked) else private.to_frame()
     schema = with_declared_summaries(config.analyses, private.schema)
     with tempfile.TemporaryDirectory(dir=within) as folder:
-        given = data, schema, Dialect(), config, Path(folder), public
+        given = data, schema, Dialect(), config, Path(folder), public and PublicSample(public)
         unwatched = nullcontext(lambda progress: None)
         run_training(Request(*given, non_private=non_private, resumable=False), lambda _: unwatched)
         yield read_run(Path(folder))

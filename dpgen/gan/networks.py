@@ -25,7 +25,8 @@ SCARCE, PLENTY = 10, 500  # the stage's signal for each column
 MOST_DECAY = 300
 WARY_START = 0.2
 # For fitting a generator before the GAN's steps, to what costs no budget.
-PUBLIC_STEPS, PROPORTION_STEPS, PUBLIC_BATCH, LATENTS, RATE = 1_000, 200, 256, 512, 1e-2
+PUBLIC_STEPS, PROPORTION_STEPS, PUBLIC_BATCH, LATENTS, RATE = 500, 200, 256, 512, 1e-2
+PUBLIC_PASSES = 25  # over the rows, which are soon memorised
 FINE_TUNING = 0.1  # of the usual learning rate, at which noisy steps would soon undo such a fit
 
 MakeGenerator: TypeAlias = Callable[[tuple[int, ...], int], nn.Module]
@@ -277,7 +278,7 @@ def fit_to_public_rows(generator: Generator, codes: Ints, rng: np.random.Generat
         rows = one_hot(batch, generator.sizes, probabilities.device)
         return -(rows @ (probabilities + LEAST_PROBABILITY).log().T).logsumexp(dim=1).mean()
 
-    _pretrain(generator, loss, min(PUBLIC_STEPS, len(codes)), rng)  # few rows are soon memorised
+    _pretrain(generator, loss, min(PUBLIC_STEPS, 1 + PUBLIC_PASSES * len(codes) // PUBLIC_BATCH), rng)
 
 
 @torch.enable_grad()

@@ -11,7 +11,7 @@ import torch
 from scipy.linalg import block_diag
 from torch import Tensor
 
-from dpgen.common.types import Floats
+from dpgen.common.types import Floats, Ints
 from dpgen.estimation.pool import Pool
 from dpgen.privacy.default_discriminator import LEAST_VARIANCE
 from dpgen.statistics.counting import CPU
@@ -40,10 +40,16 @@ class ProductMeans:
     clip: float
     means: Tensor  # of the real rows' clipped products
     sd: float  # of the noise on each
+    public: Tensor | None = None  # the same means, of any public rows
 
     @classmethod
     def of(
-        cls, measured: Measurement[Products], sizes: Sequence[int], rows: int, device: torch.device
+        cls,
+        measured: Measurement[Products],
+        sizes: Sequence[int],
+        rows: int,
+        device: torch.device,
+        public_codes: Ints | None = None,
     ) -> Self:
         products = measured.statistic
         features = products.features(sizes, device)
@@ -51,16 +57,28 @@ class ProductMeans:
             features.of_codes.new_tensor(v) for v in (products.feature_sds, measured.sums / rows)
         )
         means = sds.new_zeros(features.pairs.shape).masked_scatter(features.pairs, means)
-        return cls(features, sds, products.clip, means, measured.sd / rows)
+        public = None
+        if public_codes is not None:
+            chunks = features.in_chunks(public_codes)
+            totals = sum((v.T * features.clip_factors(v, products.clip)) @ v for v in chunks)
+            public = totals * features.pairs / len(public_codes)
+        return cls(features, sds, products.clip, means, measured.sd / rows, public)
 
     @cached_property
     def denoised(self) -> Tensor:
-        """Dependence is a few factors that many columns share, and a few strong pairs."""
-        pairs = self.features.pairs
-        shared = _shrunk_spectrum((self.means + self.means.T).double(), self.sd, pairs) * pairs
+        """Dependence is a few factors that many columns share, and a few strong pairs.
+
+        Public rows' means are first taken out, as far as the noisy ones follow them.
+        """
+        pairs, start = self.features.pairs, torch.zeros_like(self.means)
+        if (public := self.public) is not None:
+            slope = (public * self.means).sum() / (public.square().sum() + self.sd**2)
+            start = public * slope.clamp(0, 1)
+        means = self.means - start
+        shared = _shrunk_spectrum((means + means.T).double(), self.sd, pairs) * pairs
         scales = torch.outer(self.feature_sds, self.feature_sds).double() ** 1.5
-        rest = _shrunk_entries((self.means - shared)[pairs], self.sd, scales[pairs])
-        return (shared + torch.zeros_like(shared).masked_scatter(pairs, rest)).float()
+        rest = _shrunk_entries((means - shared)[pairs], self.sd, scales[pairs])
+        return (start + shared + torch.zeros_like(shared).masked_scatter(pairs, rest)).float()
 
 
 def planned_products(

@@ -15,6 +15,7 @@ import numpy as np
 from dpgen.common.errors import InputError
 from dpgen.common.storing import stored_fields
 from dpgen.statistics import link_patterns
+from dpgen.statistics.contrast import Contrast
 from dpgen.statistics.group_totals import CLUSTERS, STRATA, GroupTotals
 from dpgen.statistics.histogram import Histogram, Ranges
 from dpgen.statistics.linear_bins import LinearBins
@@ -87,6 +88,9 @@ def _fits(part: object, units: Units) -> bool:
         return bool(part.groups.min() >= 0 and part.size <= np.iinfo(CODE).max)
     if isinstance(part, Tabulated):
         return part.vectors.ndim == 2 and len(part.vectors) == part.marginal.size
+    if isinstance(part, Contrast):
+        shapes = [(marginal.size,) for marginal in part.marginals]
+        return shapes == [term.shape for term in part.terms]
     if isinstance(part, Zones):
         return units.modelling is not None and part.fits(len(units.modelling.names))
     if isinstance(part, GroupTotals):

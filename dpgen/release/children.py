@@ -32,7 +32,7 @@ BEYOND_SDS, RAISED_STEPS = 1.5, 2  # a bound that is too high costs little, so a
 LENGTH_EDGES = np.unique(np.rint(np.geomspace(1, MOST_ROWS, 18)).astype(int))
 
 
-def check(schema: Schema, method: str, fits: bool, has_public: bool, non_private: bool) -> None:
+def check(schema: Schema, method: str, fits: bool, non_private: bool) -> None:
     kind = "linked tables" if schema.is_linked else "histories"
     if not fits:
         remedy = (
@@ -42,9 +42,8 @@ def check(schema: Schema, method: str, fits: bool, has_public: bool, non_private
         )
         raise OptionError("method", f"{method} cannot release {kind}. Use {DEFAULT}{remedy}.")
     has = "'tables'" if schema.is_linked else "a 'history'"
-    for option, is_given in ("public", has_public), ("non_private", non_private):
-        if is_given:
-            raise OptionError(option, f"does not go with a schema that has {has}.")
+    if non_private:
+        raise OptionError("non_private", f"does not go with a schema that has {has}.")
 
 
 def step_for(schema: Schema) -> Links:

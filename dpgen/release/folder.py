@@ -27,6 +27,7 @@ from dpgen.common.settings import to_yaml
 from dpgen.common.storing import json_array, to_arrays
 from dpgen.estimation.links.model import LinkModel
 from dpgen.estimation.mixture import Mixture
+from dpgen.estimation.public import PublicRows
 from dpgen.gan.checkpoints import Checkpoint
 from dpgen.gan.networks import Architecture
 from dpgen.release.config import Config
@@ -42,6 +43,7 @@ from dpgen.release.stored import (
     MEASUREMENTS,
     MIXTURE,
     PRIVACY,
+    PUBLIC,
     REPORT,
     SCHEMA,
     SYNTHETIC,
@@ -131,6 +133,9 @@ class RunWriter:
         arrays["forbidden"] = json_array([list(map(astuple, each.conditions)) for each in nevers])
         arrays |= {THINNINGS + key: array for key, array in to_arrays(mixture.thinnings).items()}
         self._write_arrays(MIXTURE, arrays | {"findings": json_array(list(findings))})
+
+    def write_public(self, rows: PublicRows) -> None:
+        self._write_arrays(PUBLIC, to_arrays(rows))
 
     def write_links(self, model: LinkModel) -> None:
         self._write_arrays(LINKS, to_arrays(model.tables))

@@ -19,10 +19,11 @@ from dpgen.release.recovery import Recovery
 from dpgen.release.stages import check_steps, default_fractions, planned_fractions, steps_of
 from dpgen.synthesizers.analyses import declared_models
 from dpgen.tables.modelling import Modelling
+from dpgen.tables.public_sample import PublicSample
 from dpgen.tables.schema import Schema
 from dpgen.tables.source import Dialect
 from dpgen.tables.stores import LinkedSource
-from dpgen.tables.table import Table, TableSource
+from dpgen.tables.table import TableSource
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,7 +35,7 @@ class Request:
     dialect: Dialect
     config: Config
     out: Path
-    public: Table | None = None
+    public: PublicSample | None = None
     insecure_noise_seed: int | None = None
     non_private: bool = False
     resume: bool = False
@@ -100,8 +101,7 @@ def _check_method(request: Request) -> None:
     config, method = request.config, request.config.method
     kind = config.synthesizer()
     if request.schema.of_people().children:
-        given = request.public is not None, request.non_private
-        children.check(request.schema, method, kind.fits_histories, *given)
+        children.check(request.schema, method, kind.fits_histories, request.non_private)
     if request.public is None and kind.public_rows == "required":
         raise OptionError("public", f"{method} needs a public table.")
     if request.public is not None and kind.public_rows == "refused":

@@ -15,6 +15,7 @@ from dpgen.release import children, domains, orders
 from dpgen.release.config import MAX_ROWS, Config
 from dpgen.release.folder import RunWriter
 from dpgen.release.opening import measure_columns, measure_count
+from dpgen.release.public import modelled_public
 from dpgen.release.stages import check_steps, final_fractions, steps_of, warn_of_weak_settings
 from dpgen.release.stored import as_released
 from dpgen.synthesizers.calibration import Calibration
@@ -22,14 +23,15 @@ from dpgen.synthesizers.interface import PrivateData, Stages
 from dpgen.synthesizers.steps import Step, Synthesis, or_left_out, stage_rng
 from dpgen.tables.linked import Linked
 from dpgen.tables.modelling import Modelling
+from dpgen.tables.public_sample import PublicSample
 from dpgen.tables.schema import Schema
-from dpgen.tables.table import Table, under
+from dpgen.tables.table import Table
 
 
 @full_precision()
 @torch.inference_mode(False)
 def make_release(
-    table: PrivateTable, public: Table | None, config: Config, stages: Stages, folder: RunWriter
+    table: PrivateTable, public: PublicSample | None, config: Config, stages: Stages, folder: RunWriter
 ) -> int:
     """Write the release, and return its noisy count."""
     data = _opened(table, public, config, stages, folder)
@@ -45,7 +47,7 @@ def make_release(
 
 
 def _opened(
-    table: PrivateTable, public: Table | None, config: Config, stages: Stages, folder: RunWriter
+    table: PrivateTable, public: PublicSample | None, config: Config, stages: Stages, folder: RunWriter
 ) -> PrivateData:
     """Measure what every method needs: the count, what the schema left open, and the columns."""
     assert stages.ledger is not None
@@ -57,7 +59,7 @@ def _opened(
     if table.schema.undeclared:
         schema = domains.estimated_schema(table, noisy_rows, partial(check_steps, config), stages)
         table.declare(schema)
-        private, public = table.handle(device), public and under(schema, public, "public")
+        private = table.handle(device)
     if any(child.most_rows is None for child in table.schema.of_people().children):
         table.limit_rows(children.with_most_rows(table.schema, private, stages))
         private = table.handle(device)
@@ -70,8 +72,10 @@ def _opened(
     private, most_bins = private.modelled(modelling), config.synthesizer().most_bins
     columns = measure_columns(private, modelling, noisy_rows, stages, most_bins)
     sizes = config.boosting.pool_size(noisy_rows), device
-    public = public and modelling.modelled(public)
-    return PrivateData(columns, modelling, private, stages, *sizes, public, folder.write_checkpoint)
+    rows = None
+    with or_left_out("the public rows", stages.left_out, config.synthesizer().public_rows != "required"):
+        rows = public and modelled_public(public, modelling)
+    return PrivateData(columns, modelling, private, stages, *sizes, rows, folder.write_checkpoint)
 
 
 def through_steps(
@@ -103,6 +107,8 @@ def write_release(
     )
     folder.write_measurements(data.measurements)
     folder.write_mixture(mixture, data.columns.findings)
+    if data.columns.public:
+        folder.write_public(data.columns.public)
     for name, published in data.tables.items():
         folder.write_table(name, published)
 

@@ -68,6 +68,7 @@ THINNINGS = "thinnings."  # the start of some of its arrays' names
 LINKS = "links.safetensors"
 HISTORIES = "histories.safetensors"  # in its place, in format 2
 MEASUREMENTS = "measurements.safetensors"
+PUBLIC = "public.safetensors"
 REPORT = "report.html"
 CODEBOOK = "codebook.csv"
 SYNTHETIC = "synthetic.csv"
@@ -228,9 +229,9 @@ class StoredRun:
             columns = Columns.of(self.mixture.coding, count, self.measurements)
             if self.format_version < 3:
                 return replace(columns, findings=old_formats.findings(self._arrays(MEASUREMENTS)))
-            return replace(
-                columns, findings=json.loads(self._arrays(MIXTURE)["findings"].tobytes())
-            )
+            findings = json.loads(self._arrays(MIXTURE)["findings"].tobytes())
+            public = from_arrays(self._arrays(PUBLIC)) if PUBLIC in self.hashes else None
+            return replace(columns, findings=findings, public=public)
 
     @property
     def marginals(self) -> list[Measurement[Marginal]]:

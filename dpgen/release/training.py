@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, cast
 
+import numpy as np
+
 from dpgen.common.errors import InputError, OptionError
 from dpgen.common.files import reading, remove_scratch
 from dpgen.common.progress import Progress, Watcher
@@ -106,7 +108,7 @@ def _entries(config: Config) -> dict[str, Any]:
 
 
 def _inputs(request: Request, config: Config, table: PrivateTable) -> dict[str, Any]:
-    public = request.public and hashlib.sha256(request.public.values.tobytes()).hexdigest()
+    public = request.public and hashlib.sha256(np.concatenate(request.public.arrays, axis=None)).hexdigest()
     return _entries(config) | {
         RELEASE: VERSION,
         "insecure_noise_seed": request.insecure_noise_seed,

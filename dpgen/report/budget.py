@@ -17,6 +17,7 @@ PURPOSES = {
     "gan": "Training a GAN, with noise at every step",
     "boosting": "Choosing among the GAN's saved discriminators",
     "marginals": "Choosing and counting sets of columns",
+    "trust": "How far to lean on the public rows",
     "shapes": "Counting the rows where the model has few, such as out of order",
     "rejection": "Checking a last discriminator against the rows",
     "moments": "Means and correlations of all columns, for intervals",

@@ -12,6 +12,7 @@ from dpgen.synthesizers.marginal_rounds import MarginalRounds
 from dpgen.synthesizers.means import Means
 from dpgen.synthesizers.moments import SecondMoments
 from dpgen.synthesizers.options import MarginalsConfig, StructureConfig
+from dpgen.synthesizers.public import PublicMix, PublicStart
 from dpgen.synthesizers.rejection import Rejection
 from dpgen.synthesizers.shapes import Shapes
 from dpgen.synthesizers.steps import Step
@@ -36,9 +37,11 @@ class BoostedGan(GanMethod):
         return [
             Patterns(self.structure.most_fraction, self.most_bins),
             Means(),
+            PublicStart(self.most_bins),
             Gan(0.1, self.gan, self.own, quadratic=0.95, only_starts=True),
             Boosting(0.005, self.boosting),
             MarginalRounds(0.685, self.marginals.rounds, self.workload),
+            PublicMix(),
             Shapes(0.08),
             Rejection(0.005, self.gan),
             SecondMoments(0.12),

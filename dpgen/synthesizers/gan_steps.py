@@ -115,7 +115,9 @@ class Gan(Step):
             product_loss = fit_to_products(pair[0].to(data.device), products, *matching, rng)
             # Decay, or a high rate, would undo that fit.
             budget, prior, rate = budget.part(1 - quadratic), Prior(), rate * FINE_TUNING
-        rate = (config.generator_lr or rate) * (1 if public is None else FINE_TUNING)
+        elif public is not None:
+            rate *= FINE_TUNING
+        rate = config.generator_lr or rate
         given = data.private, data.noisy_rows, budget, prior, rng, rate
         gan = planned_gan(config, scale, pair, *given, own.module, product_loss)
         watching = partial(data.save, architecture), data.report, own.callbacks, own.logger
@@ -131,15 +133,14 @@ class Gan(Step):
         given = data.proportions, ordered_bins(data), data.noisy_rows, budget.rho
         products = planned_products(*given, self.config.features or most, data.rng)
         measured = data.private.measure(products, budget)
-        return ProductMeans.of(measured, data.sizes, data.noisy_rows, data.device)
+        return ProductMeans.of(measured, data.sizes, data.noisy_rows, data.device, data.public_codes)
 
     def _quadratic_part(self, data: PrivateData) -> float:
-        """By default none where it would undo a fit to public rows."""
         if len(data.sizes) < 2:
             return 0
         if self.config.quadratic is not None:
             return self.config.quadratic
-        return 0 if data.public is not None or self.config.training == "pate" else self.quadratic
+        return 0 if self.config.training == "pate" else self.quadratic
 
     def _prior(self, data: PrivateData, budget: Budget) -> Prior:
         if data.public is not None:  # public rows are evidence that the budget does not count

@@ -16,7 +16,8 @@ from dpgen.common.progress import Progress, Watcher
 from dpgen.common.types import Floats, Ints
 from dpgen.estimation.columns import Columns
 from dpgen.estimation.mixture import Mixture
-from dpgen.estimation.pool import Pool
+from dpgen.estimation.pool import Pool, systematic
+from dpgen.estimation.public import PublicRows
 from dpgen.estimation.thinning import Thinning
 from dpgen.gan.checkpoints import Checkpoint
 from dpgen.gan.networks import Architecture
@@ -122,7 +123,7 @@ class PrivateData:
         stages: Stages,
         pool_size: int,
         device: torch.device,
-        public: Table | None = None,
+        public: PublicRows | None = None,
         save: Callable[[Architecture, Checkpoint], None] = lambda *_: None,
     ) -> None:
         """`source` is the handle or, in a refit, the measurements that it once made."""
@@ -151,7 +152,16 @@ class PrivateData:
 
     @property
     def public_codes(self) -> Ints | None:
-        return None if self.public is None else self.columns.coding.encode(self.public)
+        """Repeated by their weights. A column that they lack is drawn by its proportions."""
+        if (public := self.public) is None:
+            return None
+        coding, rng, count = self.columns.coding, np.random.default_rng(0), len(public.weights)
+        codes = coding.encode(Table(coding.schema, public.values))
+        if np.ptp(public.weights):
+            codes = codes[systematic(public.weights, count, rng)]
+        for at in public.lacking:
+            codes[:, at] = rng.choice(self.sizes[at], count, p=self.proportions[at])
+        return codes
 
     def mixture(self, pool: Pool) -> Mixture:
         """The pool with its bins, from which rows with values can be drawn."""

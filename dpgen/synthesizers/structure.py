@@ -131,4 +131,5 @@ def _nevers(guesses: Iterable[Guess]) -> list[Never]:
 
 def _recode(data: PrivateData, coding: Coding) -> None:
     columns = Columns.of(coding, data.noisy_rows, data.measurements)
-    data.recode(replace(columns, findings=findings(coding, data.modelling.forbidden)))
+    found = findings(coding, data.modelling.forbidden)
+    data.recode(replace(columns, findings=found, public=data.columns.public))

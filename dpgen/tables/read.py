@@ -35,13 +35,15 @@ NOBODY = -1  # the person of a row with no id
 def read_table(source: TableSource, schema: Schema, dialect: Dialect, role: str = "data") -> Table:
     """The schema's columns, with numbers clamped. `role` names a DataFrame in messages."""
     schema.require_declared()
-    return read_undeclared(source, schema, dialect, role)
-
-
-def read_undeclared(source: TableSource, schema: Schema, dialect: Dialect, role: str) -> Table:
-    """As `read_table`, for a run that may yet estimate bounds and categories."""
     table, origin, _ = _read(source, schema, dialect, role, ids=())
     return conformed(table, origin, dialect.is_of_release)
+
+
+def read_partly(
+    source: TableSource, schema: Schema, dialect: Dialect, role: str, ids: Sequence[str]
+) -> tuple[Table, str, Mapping[str, pa.Array]]:
+    """Rows that may lack some columns, which are then blank; their origin; and `ids` as text."""
+    return _read(source, schema, dialect, role, ids, partly=True)
 
 
 def read_private(
@@ -88,7 +90,12 @@ class Cells:
 
 
 def read_cells(
-    part: Part, schema: Schema, dialect: Dialect, ids: Sequence[str], lenient: Collection[str] = ()
+    part: Part,
+    schema: Schema,
+    dialect: Dialect,
+    ids: Sequence[str],
+    lenient: Collection[str] = (),
+    partly: bool = False,
 ) -> Cells:
     """`ids` are given as text. An unreadable cell of a `lenient` column is left to the caller."""
     computed = {*schema.formulas, *schema.summaries}
@@ -103,6 +110,11 @@ def read_cells(
     with part.open(dialect, header, schema) as source:
         # A file may leave out a column that has a formula.
         absent = {name for name in computed if fold(name) not in map(fold, source.names)}
+        lacking = [n for n in schema.columns if fold(n) not in map(fold, source.names)]
+        if partly and absent < {*lacking} < {*schema.columns}:
+            listed = ", ".join(quote(name) for name in lacking if name not in absent)
+            log.warning(f"{source.origin} lacks {listed}, so it tells only of the other columns.")
+            absent |= {*lacking}
         # Rows of nothing but fresh ids are counted by any one of their columns.
         names = [name for name in wanted if name not in absent] or list(schema.unused[:1])
         positions = locate_columns(source.names, names, source.origin)
@@ -164,12 +176,17 @@ def read_cells(
 
 
 def _read(
-    given: TableSource, schema: Schema, dialect: Dialect, role: str, ids: Sequence[str]
+    given: TableSource,
+    schema: Schema,
+    dialect: Dialect,
+    role: str,
+    ids: Sequence[str],
+    partly: bool = False,
 ) -> tuple[Table, str, Mapping[str, pa.Array]]:
     if schema.is_linked:
         raise InputError(f"{role}: one table was expected, and the schema has linked 'tables'.")
     numbering = [schema.unit] if schema.summaries and schema.unit else []
-    read = read_cells(part_of(given, role), schema, dialect, [*ids, *numbering])
+    read = read_cells(part_of(given, role), schema, dialect, [*ids, *numbering], (), partly)
     table, texts = read.table, read.texts
     if not len(table):
         raise InputError(f"{read.origin} has no rows.")

@@ -28,6 +28,7 @@ from dpgen.statistics.marginal import CodedRows
 from dpgen.tables.linked import Linked
 from dpgen.tables.linked_write import to_frames
 from dpgen.tables.read import read_unclamped
+from dpgen.tables.public_sample import PublicSample
 from dpgen.tables.schema import Schema, load_schema
 from dpgen.tables.source import Dialect
 from dpgen.tables.table import Table
@@ -169,7 +170,7 @@ def _trial(
     table: Table | Linked, public: Table | None, config: Config, tables: Sequence[Any]
 ) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
-        given = *_given(table), Dialect(), config, Path(folder), public
+        given = *_given(table), Dialect(), config, Path(folder), public and PublicSample(public)
         unwatched = nullcontext(lambda progress: None)
         run_training(Request(*given, resumable=False), lambda _: unwatched)
         statistics = units.statistics if isinstance(table, Linked) else _statistics
