@@ -141,7 +141,10 @@ def dry_run(data: TableSource | LinkedSource, schema: SchemaSource, **options: A
 
 
 def _request(
-    data: TableSource | LinkedSource, schema: SchemaSource, public: ReleaseSource | None, **rest: Any
+    data: TableSource | LinkedSource,
+    schema: SchemaSource,
+    public: ReleaseSource | None,
+    **rest: Any,
 ) -> Request:
     def given(kind: type[Settings]) -> dict[str, Any]:
         return {name: rest[name] for name in kind.model_fields if rest.get(name) is not None}
@@ -182,11 +185,15 @@ def _public(
             raise OptionError("public_weight", "needs a public table.")
         return None
     if _same(public, data):
-        raise OptionError("public", "is the private table. Its rows would be published as they are.")
+        raise OptionError(
+            "public", "is the private table. Its rows would be published as they are."
+        )
     if isinstance(public, Run) or is_run(public):
         public, _, run = opened(public, None)
         if not (run and run.privacy["private"]):
-            raise OptionError("public", "is a run that is NOT PRIVATE, and its rows would be shown.")
+            raise OptionError(
+                "public", "is a run that is NOT PRIVATE, and its rows would be shown."
+            )
         dialect = Dialect()
     return read_public(public, schema, dialect, None if weight is None else str(weight))
 

@@ -69,17 +69,24 @@ def contrast_of(
 
     That is by least squares, in which a cell counts by one over the sd that its size gives it.
     """
-    axes = [levels(at, own, columns.numbers.get(at))[LEVEL] for at, own in enumerate(columns.proportions)]
+    axes = [
+        levels(at, own, columns.numbers.get(at))[LEVEL]
+        for at, own in enumerate(columns.proportions)
+    ]
     sets = some_sets(range(len(axes)), min(3, len(axes)), MOST_SETS, rng)
     every = sorted((Marginal(tuple(axes[at] for at in own)) for own in sets), key=lambda m: m.size)
     marginals = [each for each in every if each.size <= MOST_CELLS] or every[:1]
     ours, theirs = (
-        counts_of(marginals, by_column(rows.codes, device), torch.tensor(rows.weights, device=device))
+        counts_of(
+            marginals, by_column(rows.codes, device), torch.tensor(rows.weights, device=device)
+        )
         for rows in (pool, public)
     )
     terms = [(b - a) / np.sqrt(a + b + 1e-12) for a, b in zip(ours, theirs, strict=True)]
     middles = [term @ (a + b) / 2 for term, a, b in zip(terms, ours, theirs, strict=True)]
-    centred = tuple((t - middle).astype(np.float32) for t, middle in zip(terms, middles, strict=True))
+    centred = tuple(
+        (t - middle).astype(np.float32) for t, middle in zip(terms, middles, strict=True)
+    )
     contrast = Contrast(tuple(marginals), centred, np.inf, (0, 0))
     scored = [(contrast.of_codes(CodedRows(rows.codes)), rows.weights) for rows in (pool, public)]
     clip = CLIP_SDS * max(np.mean([weights @ own**2 for own, weights in scored]), 1e-12) ** 0.5
@@ -97,7 +104,9 @@ def public_share(measured: Measurement[Contrast], total: float) -> float:
     return float(SHARES[beliefs.searchsorted(beliefs[-1] / 2)])
 
 
-def blended(pool: Pool, public: Pool, share: float, columns: Columns, rng: np.random.Generator) -> Pool:
+def blended(
+    pool: Pool, public: Pool, share: float, columns: Columns, rng: np.random.Generator
+) -> Pool:
     """Public rows are repeated, so that each gets as many values drawn as its weight calls for."""
     if not (count := round(share * len(pool))):
         return pool

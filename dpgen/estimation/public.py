@@ -27,7 +27,11 @@ UNSEEN_ROWS = 0.5  # in the variance of a cell, which may hold private rows thou
 # A column is set aside if weights that gave it the private proportions would leave less of the rows.
 LEAST_EFFICIENCY = 0.5
 RAKING_PASSES, LARGEST_FACTOR = 4, 5.0
-PIECES, BIN_ROWS, SHAPE_ROWS = 512, 100, 3.0  # of a density; of worth for a bin, and in a cell's shape
+PIECES, BIN_ROWS, SHAPE_ROWS = (
+    512,
+    100,
+    3.0,
+)  # of a density; of worth for a bin, and in a cell's shape
 
 
 @storable
@@ -89,7 +93,11 @@ class PublicPrior:
 
     @classmethod
     def of(
-        cls, public: PublicRows, coding: Coding, one_way: Sequence[Measurement[Marginal]], total: int
+        cls,
+        public: PublicRows,
+        coding: Coding,
+        one_way: Sequence[Measurement[Marginal]],
+        total: int,
     ) -> Self:
         rows = CodedRows(coding.encode(Table(coding.schema, public.values)))
         unused, aims = public.lacking, {}
@@ -101,7 +109,9 @@ class PublicPrior:
                 unused.append(at)
             else:
                 noise = np.full(len(shares), measured.sd**2)
-                aims[measured.statistic] = fused(measured.sums, noise, shares, public.number, total)[0]
+                aims[measured.statistic] = fused(
+                    measured.sums, noise, shares, public.number, total
+                )[0]
         raked = public.weights
         for marginal, counts in [*aims.items()] * RAKING_PASSES:
             factors = counts / total / rows.counts(marginal, raked).clip(1e-12)
@@ -146,7 +156,9 @@ def with_public_shape(
     heaps = np.intersect1d(marks, ticks[order][1:][np.diff(ticks[order]) == 0])
     edges = np.unique(np.r_[bins.edges, marks, heaps + 1])
     holders = bins.edges.searchsorted(edges[:-1], side="right") - 1
-    own = bins.mass[holders] * _within(holders, np.diff(bins.grid.rank(edges)) + 1e-6 * np.diff(edges))
+    own = bins.mass[holders] * _within(
+        holders, np.diff(bins.grid.rank(edges)) + 1e-6 * np.diff(edges)
+    )
     shares = np.bincount(edges.searchsorted(ticks, side="right") - 1, weights, len(own))
 
     cells = histograms[-1].statistic.edges.searchsorted(edges[:-1], side="right") - 1

@@ -8,8 +8,8 @@ import numpy as np
 
 from dpgen.common.storing import storable
 from dpgen.common.types import Floats, Ints
-from dpgen.statistics.zones import Zones
 from dpgen.statistics.statistic import Measurement
+from dpgen.statistics.zones import Zones
 
 # What a zone's real rows may be, over its synthetic ones, and a first guess at how often.
 RATIOS = np.r_[0.01, np.linspace(0.1, 1.5, 15), 2, 3]

@@ -278,7 +278,9 @@ def fit_to_public_rows(generator: Generator, codes: Ints, rng: np.random.Generat
         rows = one_hot(batch, generator.sizes, probabilities.device)
         return -(rows @ (probabilities + LEAST_PROBABILITY).log().T).logsumexp(dim=1).mean()
 
-    _pretrain(generator, loss, min(PUBLIC_STEPS, 1 + PUBLIC_PASSES * len(codes) // PUBLIC_BATCH), rng)
+    _pretrain(
+        generator, loss, min(PUBLIC_STEPS, 1 + PUBLIC_PASSES * len(codes) // PUBLIC_BATCH), rng
+    )
 
 
 @torch.enable_grad()

@@ -21,12 +21,12 @@ from dpgen.statistics.histogram import Histogram, Ranges
 from dpgen.statistics.linear_bins import LinearBins
 from dpgen.statistics.link_patterns import Breakers, Counted, LinkPattern, Numbered, Ordered, Summed
 from dpgen.statistics.marginal import Axis
-from dpgen.statistics.zones import Zones
 from dpgen.statistics.statistic import Statistic
 from dpgen.statistics.tabulated import Tabulated
 from dpgen.statistics.tally import Distances, Tally
 from dpgen.statistics.traits import Change, CodedUnits, Trait
 from dpgen.statistics.units import Units
+from dpgen.statistics.zones import Zones
 from dpgen.tables.coding import CODE, Coding
 from dpgen.tables.modelling import Modelling
 from dpgen.tables.rules import Condition

@@ -73,7 +73,9 @@ def refit_run(run: StoredRun, config: Config, out: Path, watch: Watcher, page: P
     # What a run did not measure stays left out. Everything else is tried again.
     stages.left_out += [name for name in run.left_out if name.startswith(NOTHING_FOUND)]
     columns = run.columns.refitted(measurements)
-    data = PrivateData(columns, run.mixture.modelling, measurements, stages, *sizes, run.columns.public)
+    data = PrivateData(
+        columns, run.mixture.modelling, measurements, stages, *sizes, run.columns.public
+    )
 
     # A user's own steps are not stored, and a fit that diverged is no place to start from.
     steps = steps_of(config, run.schema)

@@ -31,7 +31,11 @@ from dpgen.tables.table import Table
 @full_precision()
 @torch.inference_mode(False)
 def make_release(
-    table: PrivateTable, public: PublicSample | None, config: Config, stages: Stages, folder: RunWriter
+    table: PrivateTable,
+    public: PublicSample | None,
+    config: Config,
+    stages: Stages,
+    folder: RunWriter,
 ) -> int:
     """Write the release, and return its noisy count."""
     data = _opened(table, public, config, stages, folder)
@@ -47,7 +51,11 @@ def make_release(
 
 
 def _opened(
-    table: PrivateTable, public: PublicSample | None, config: Config, stages: Stages, folder: RunWriter
+    table: PrivateTable,
+    public: PublicSample | None,
+    config: Config,
+    stages: Stages,
+    folder: RunWriter,
 ) -> PrivateData:
     """Measure what every method needs: the count, what the schema left open, and the columns."""
     assert stages.ledger is not None
@@ -73,7 +81,9 @@ def _opened(
     columns = measure_columns(private, modelling, noisy_rows, stages, most_bins)
     sizes = config.boosting.pool_size(noisy_rows), device
     rows = None
-    with or_left_out("the public rows", stages.left_out, config.synthesizer().public_rows != "required"):
+    with or_left_out(
+        "the public rows", stages.left_out, config.synthesizer().public_rows != "required"
+    ):
         rows = public and modelled_public(public, modelling)
     return PrivateData(columns, modelling, private, stages, *sizes, rows, folder.write_checkpoint)
 

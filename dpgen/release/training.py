@@ -108,7 +108,10 @@ def _entries(config: Config) -> dict[str, Any]:
 
 
 def _inputs(request: Request, config: Config, table: PrivateTable) -> dict[str, Any]:
-    public = request.public and hashlib.sha256(np.concatenate(request.public.arrays, axis=None)).hexdigest()
+    public = (
+        request.public
+        and hashlib.sha256(np.concatenate(request.public.arrays, axis=None)).hexdigest()
+    )
     return _entries(config) | {
         RELEASE: VERSION,
         "insecure_noise_seed": request.insecure_noise_seed,

@@ -133,7 +133,9 @@ class Gan(Step):
         given = data.proportions, ordered_bins(data), data.noisy_rows, budget.rho
         products = planned_products(*given, self.config.features or most, data.rng)
         measured = data.private.measure(products, budget)
-        return ProductMeans.of(measured, data.sizes, data.noisy_rows, data.device, data.public_codes)
+        return ProductMeans.of(
+            measured, data.sizes, data.noisy_rows, data.device, data.public_codes
+        )
 
     def _quadratic_part(self, data: PrivateData) -> float:
         if len(data.sizes) < 2:

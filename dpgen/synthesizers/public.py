@@ -10,7 +10,6 @@ from dpgen.estimation.pool import Pool
 from dpgen.estimation.public import with_public_shape
 from dpgen.privacy.ledger import Budget
 from dpgen.statistics.contrast import Contrast
-from dpgen.statistics.signal import signal
 from dpgen.statistics.statistic import of_kind
 from dpgen.synthesizers.interface import PrivateData
 from dpgen.synthesizers.patterns.search import LENDER
@@ -45,13 +44,17 @@ class PublicStart(Step):
 
 def _recode(data: PrivateData, most_bins: int | None) -> None:
     """With no `most_bins` the bins stay, as stored marginals count them."""
-    assert (public := data.public) is not None
+    public = data.public
+    assert public is not None
     columns, bins = data.columns, dict(data.columns.coding.bins)
     for at in (at for at in columns.numbers if columns.histograms_of(at)):
         name, known = data.names[at], ~np.isnan(public.values[:, at]) & (public.weights > 0)
-        assert isinstance(column := columns.coding.schema.columns[name], Number)
+        column = columns.coding.schema.columns[name]
+        assert isinstance(column, Number)
         if known.any():
-            ticks = column.to_ticks(public.values[known, at]).clip(column.first_tick, column.last_tick)
+            ticks = column.to_ticks(public.values[known, at]).clip(
+                column.first_tick, column.last_tick
+            )
             given = columns.histograms_of(at), ticks, public.weights[known], most_bins
             bins[name] = with_public_shape(bins[name], *given)
     if most_bins:

@@ -16,9 +16,9 @@ from dpgen.estimation.columns import pooled_count
 from dpgen.estimation.thinning import Thinning
 from dpgen.estimation.zoning import across_band, banded, outskirts
 from dpgen.privacy.ledger import Budget
-from dpgen.statistics.zones import Zones
 from dpgen.statistics.signal import signal
 from dpgen.statistics.statistic import Measurement, of_kind
+from dpgen.statistics.zones import Zones
 from dpgen.synthesizers.interface import PrivateData
 from dpgen.synthesizers.steps import Step, Synthesis
 from dpgen.tables.schema import Number, Schema
@@ -28,19 +28,22 @@ ROUNDS = 2  # in the outskirts
 MOST_BANDS, BAND_PART = 3, 0.4  # the second is of one such round's budget
 ZONE_SDS = 3.0  # of the noise, in the synthetic rows of one zone
 LEAST_ZONE = 0.001  # of the rows, as the model's own particles are few
+LEAST_SIGNAL = 550  # with less, a zone holds about 1% of the rows, which is no outskirt
 FEW_NUMBERS = 20  # up to so many, every pair of them is looked at
 
 
 @dataclass
 class Shapes(Step):
-    fraction: float = 0.06
+    """It acts on the pool's weights, and on the values that are later drawn within bins."""
+
+    fraction: float = 0.08
     stage = "shapes"
 
     def needed(self, fraction: float, schema: Schema, rows: int, unit: float) -> float:
         """Child rows get their values in another way, which no thinning reaches."""
         has_numbers = any(isinstance(column, Number) for column in schema.columns.values())
         applies = has_numbers and len(schema.columns) > 1 and not schema.of_people().children
-        return fraction * applies
+        return fraction * (applies and signal(rows, fraction * unit) > LEAST_SIGNAL)
 
     def run(self, synthesis: Synthesis, data: PrivateData, budget: Budget) -> Synthesis:
         rows, weights = _rows(synthesis, data), synthesis.pool.weights

@@ -32,7 +32,9 @@ class PublicSample:
     @property
     def arrays(self) -> list[Floats]:
         """All that it holds."""
-        cells = [*self.units.cells.values()] if isinstance(self.units, Linked) else [self.units.values]
+        cells = (
+            [*self.units.cells.values()] if isinstance(self.units, Linked) else [self.units.values]
+        )
         return cells if self.weights is None else [*cells, self.weights]
 
 
@@ -41,9 +43,13 @@ def read_public(
 ) -> PublicSample:
     """`weight` names a column of the public table that is none of the schema's."""
     if weight is not None and not schema.is_one_table:
-        raise OptionError("public_weight", "is for one table, and not for a history or linked ones.")
+        raise OptionError(
+            "public_weight", "is for one table, and not for a history or linked ones."
+        )
     if weight is not None and fold(weight) in map(fold, schema.columns):
-        problem = "is a column of the schema. The private rows have it too, so leave this option out."
+        problem = (
+            "is a column of the schema. The private rows have it too, so leave this option out."
+        )
         raise OptionError("public_weight", f"{quote(weight)} {problem}")
     if schema.is_linked:
         return PublicSample(read_linked(cast(LinkedSource, source), schema, dialect, ROLE))
@@ -54,7 +60,9 @@ def read_public(
     ruled = replace(schema, rules=()) if np.isnan(table.values).all(axis=0).any() else schema
     table = replace(conformed(replace(table, schema=ruled), origin), schema=schema)
     if schema.history:
-        return PublicSample(Linked.of_history(replace(table, persons=persons_of(read, schema, origin))))
+        return PublicSample(
+            Linked.of_history(replace(table, persons=persons_of(read, schema, origin)))
+        )
     return PublicSample(table, _weights(read[weight], dialect, origin) if weight else None)
 
 

@@ -27,8 +27,8 @@ from dpgen.release.training import run_training
 from dpgen.statistics.marginal import CodedRows
 from dpgen.tables.linked import Linked
 from dpgen.tables.linked_write import to_frames
-from dpgen.tables.read import read_unclamped
 from dpgen.tables.public_sample import PublicSample
+from dpgen.tables.read import read_unclamped
 from dpgen.tables.schema import Schema, load_schema
 from dpgen.tables.source import Dialect
 from dpgen.tables.table import Table
