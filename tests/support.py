@@ -206,3 +206,32 @@ def visits(rows, seed=0):
             "ill": people["ill"] == "yes",
         }
     )
+
+
+BODIES = {
+    "columns": {
+        "age": {"type": "integer", "min": 0, "max": 80},
+        "height": {"type": "float", "min": 30, "max": 220, "decimals": 1},
+        "weight": {"type": "float", "min": 1, "max": 250, "decimals": 1},
+        "pressure": {"type": "integer", "min": 50, "max": 250, "nullable": True},
+        "diagnosed": {"type": "integer", "min": 0, "max": 80, "nullable": True},
+    }
+}
+
+
+def bodies(rows, seed=0):
+    """On a thin, curved band. No child under 8 has a pressure, and a diagnosis lies in the past."""
+    rng = np.random.default_rng(seed)
+    age = rng.uniform(0, 80, rows)
+    height = np.interp(age, (0, 2, 16), (55, 87, 168)) * rng.normal(1, 0.04, rows)
+    weight = np.interp(age, (8, 25), (16, 26)) * (height / 100) ** 2 * rng.lognormal(0, 0.1, rows)
+    has_pressure, is_diagnosed = (age >= 8) & (rng.random(rows) < 0.9), rng.random(rows) < 0.3
+    return pd.DataFrame(
+        {
+            "age": age.astype(int),
+            "height": height.round(1),
+            "weight": weight.round(1),
+            "pressure": np.where(has_pressure, rng.normal(120, 12, rows).round(), np.nan),
+            "diagnosed": np.where(is_diagnosed, np.floor(age * rng.beta(4, 1, rows)), np.nan),
+        }
+    )

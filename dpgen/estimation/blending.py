@@ -89,7 +89,7 @@ def contrast_of(
     )
     contrast = Contrast(tuple(marginals), centred, np.inf, (0, 0))
     scored = [(contrast.of_codes(CodedRows(rows.codes)), rows.weights) for rows in (pool, public)]
-    clip = CLIP_SDS * max(np.mean([weights @ own**2 for own, weights in scored]), 1e-12) ** 0.5
+    clip = CLIP_SDS * np.sqrt(np.mean([weights @ own**2 for own, weights in scored]) + 1e-12)
     low, high = (float(weights @ own.clip(-clip, clip)) for own, weights in scored)
     return replace(contrast, clip=float(clip), means=(low, high))
 

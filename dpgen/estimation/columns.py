@@ -105,7 +105,7 @@ class Columns:
     @cached_property
     def prior(self) -> PublicPrior | None:
         given = self.coding, self.one_way, self.noisy_rows
-        return self.public and PublicPrior.of(self.public, *given)
+        return PublicPrior.of(self.public, *given) if self.public else None
 
     def informed(self, marginal: Marginal, pooled: Pooled, total: float) -> Pooled:
         """A marginal's estimated counts, in the light of any public rows."""

@@ -24,6 +24,9 @@ from dpgen.statistics.statistic import Measurement, Measurements
 # A cell gives way to other targets by so many sds of its noise, for each unit of its θ.
 ONE_WAY_RIDGE, JOINT_RIDGE = 0.05, 4.0
 PSEUDO_UNITS = 2.0  # in each cell's variance, so that no few units are asked to fill it
+# By how many sds rows may err in an entry of a sum, and above which that becomes unlikely.
+ERRORS, USUAL_ERROR = np.geomspace(1e-4, 10, 150), 0.05
+FEWEST_TRIES = 200  # a run has many sums, so even a short one gives chance many tries
 
 
 class Weighted(Protocol):
@@ -46,18 +49,23 @@ def of_sum(
 ) -> Target | None:
     """For any statistic, by empirical Bayes. None if noise could explain all of the surprise.
 
-    The rows are taken to err by τ sds in each entry, and the surprises give τ.
+    The rows are taken to err by τ sds in each entry, and the surprises give τ's posterior median.
+    Its prior keeps a few very noisy sums from passing for a gross error.
     """
     means, squares = operator.moments(weights)
     variances = (squares - means**2).clamp(min=0)
     noisy, sd = weights.new_tensor(np.array(measured.sums)) / total, measured.sd / total
     surprises, size = noisy - means, operator.size
-    excess = float(surprises @ surprises) - (size + math.sqrt(2 * size)) * sd**2
-    slack = sd * beyond_chance(size)
-    if not variances.sum() > 0 or (excess <= 0 and surprises.abs().max() < slack):
+    squared, spread = float(surprises @ surprises), float(variances.mean())
+    slack = sd * beyond_chance(max(size, FEWEST_TRIES))
+    is_noise = squared <= (size + math.sqrt(2 * size)) * sd**2 and surprises.abs().max() < slack
+    if is_noise or not spread > 0:
         return None
-    ridge = sd**2 * float(variances.sum()) / max(excess, sd**2)
-    return Target.of(noisy, variances, ridge, slack)
+    totals = sd**2 + ERRORS**2 * spread
+    logs = -(squared / totals + size * np.log(totals)) / 2 - np.log1p((ERRORS / USUAL_ERROR) ** 3)
+    beliefs = np.exp(logs - logs.max()).cumsum()
+    error = ERRORS[beliefs.searchsorted(beliefs[-1] / 2)]
+    return Target.of(noisy, variances, float(sd / error) ** 2, slack)
 
 
 def of_marginals(

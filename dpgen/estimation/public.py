@@ -24,7 +24,7 @@ from dpgen.tables.table import Table
 WORTHS = 3.0 ** -np.arange(11)
 CHANCES = np.r_[3, np.ones(len(WORTHS) - 1)]
 UNSEEN_ROWS = 0.5  # in the variance of a cell, which may hold private rows though it has no public
-# A column is set aside if weights that gave it the private proportions would leave less of the rows.
+# A column is set aside if weighting it to the private proportions would leave less of the rows.
 LEAST_EFFICIENCY = 0.5
 RAKING_PASSES, LARGEST_FACTOR = 4, 5.0
 PIECES, BIN_ROWS, SHAPE_ROWS = (
@@ -130,7 +130,7 @@ class PublicPrior:
             return counts, noise
         weights = self.raked if len(marginal.axes) > 1 else self.weights
         shares = self.rows.counts(marginal, weights)
-        return fused(counts, noise, shares, 1 / (weights @ weights), total)[:2]
+        return fused(counts, noise, shares, 1 / float(weights @ weights), total)[:2]
 
     def worth(self, measurements: Sequence[Measurement[Marginal]], total: float) -> float:
         """In rows, by all these marginals at once."""
@@ -148,7 +148,7 @@ def with_public_shape(
 ) -> Bins:
     """A number's density within each bin, in the light of its public values.
 
-    Each bin keeps its mass, which marginals correct. Bins are cut finer, up to `most_bins` if given.
+    Each bin keeps its mass, which marginals correct. With `most_bins`, they may be cut finer.
     """
     weights, number = weights / weights.sum(), weights.sum() ** 2 / (weights @ weights)
     order = np.argsort(ticks)
@@ -159,11 +159,11 @@ def with_public_shape(
     own = bins.mass[holders] * _within(
         holders, np.diff(bins.grid.rank(edges)) + 1e-6 * np.diff(edges)
     )
-    shares = np.bincount(edges.searchsorted(ticks, side="right") - 1, weights, len(own))
+    shares = _sums(edges.searchsorted(ticks, side="right") - 1, weights, len(own))
 
     cells = histograms[-1].statistic.edges.searchsorted(edges[:-1], side="right") - 1
-    noise, by_cell = least_squares_counts(histograms)[1], np.bincount(cells, own)
-    counts, _, worth = fused(by_cell, noise, np.bincount(cells, shares), number, own.sum())
+    noise, by_cell = least_squares_counts(histograms)[1], _sums(cells, own)
+    counts, _, worth = fused(by_cell, noise, _sums(cells, shares), number, own.sum())
     shape = _within(cells, worth * shares + SHAPE_ROWS * _within(cells, own))
     mass = shape * np.maximum(counts, 0.01 * by_cell)[cells]
     firsts = edges.searchsorted(bins.edges[bins.starts])
@@ -178,4 +178,8 @@ def with_public_shape(
 
 
 def _within(groups: Ints, masses: Floats) -> Floats:
-    return masses / np.bincount(groups, masses)[groups]
+    return masses / _sums(groups, masses)[groups]
+
+
+def _sums(groups: Ints, masses: Floats, count: int = 0) -> Floats:
+    return np.bincount(groups, masses, count).astype(float)

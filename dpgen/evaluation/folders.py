@@ -84,7 +84,7 @@ def check_run(
             Dialect(),
             config,
             Path(folder),
-            public and PublicSample(public),
+            PublicSample.of(public),
         )
         settled_config(Request(*given, non_private=non_private))
 
@@ -102,7 +102,7 @@ def scratch_run(
     data = to_frames(private) if isinstance(private, Linked) else private.to_frame()
     schema = with_declared_summaries(config.analyses, private.schema)
     with tempfile.TemporaryDirectory(dir=within) as folder:
-        given = data, schema, Dialect(), config, Path(folder), public and PublicSample(public)
+        given = data, schema, Dialect(), config, Path(folder), PublicSample.of(public)
         unwatched = nullcontext(lambda progress: None)
         run_training(Request(*given, non_private=non_private, resumable=False), lambda _: unwatched)
         yield read_run(Path(folder))

@@ -89,8 +89,7 @@ def _fits(part: object, units: Units) -> bool:
     if isinstance(part, Tabulated):
         return part.vectors.ndim == 2 and len(part.vectors) == part.marginal.size
     if isinstance(part, Contrast):
-        shapes = [(marginal.size,) for marginal in part.marginals]
-        return shapes == [term.shape for term in part.terms]
+        return [(each.size,) for each in part.marginals] == [term.shape for term in part.terms]
     if isinstance(part, Zones):
         return units.modelling is not None and part.fits(len(units.modelling.names))
     if isinstance(part, GroupTotals):

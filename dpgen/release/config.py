@@ -145,7 +145,8 @@ class Config(Settings):
         fractions = self.budget.model_dump()
         if 0 in fractions.values() and not method_class(self.method).optional_stages:
             raise ValueError(f"budget: only {DEFAULT} can leave a stage out with a fraction of 0.")
-        if fractions["gan"] == 0 and fractions["boosting"] != 0:
+        boosts = self.boosting.is_tuned if self.budget.boosting is None else self.budget.boosting
+        if self.budget.gan == 0 and boosts:
             raise ValueError("budget: boosting needs the GAN, so give both a fraction of 0.")
         return self
 

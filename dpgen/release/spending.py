@@ -80,11 +80,9 @@ def _opened(
     private, most_bins = private.modelled(modelling), config.synthesizer().most_bins
     columns = measure_columns(private, modelling, noisy_rows, stages, most_bins)
     sizes = config.boosting.pool_size(noisy_rows), device
-    rows = None
-    with or_left_out(
-        "the public rows", stages.left_out, config.synthesizer().public_rows != "required"
-    ):
-        rows = public and modelled_public(public, modelling)
+    rows, is_optional = None, config.synthesizer().public_rows != "required"
+    with or_left_out("the public rows", stages.left_out, is_optional):
+        rows = modelled_public(public, modelling) if public else None
     return PrivateData(columns, modelling, private, stages, *sizes, rows, folder.write_checkpoint)
 
 

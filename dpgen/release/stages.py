@@ -8,7 +8,7 @@ from dataclasses import replace
 from dpgen.common.errors import OptionError, quote
 from dpgen.privacy.ledger import Ledger
 from dpgen.release import children, domains, orders
-from dpgen.release.config import Config
+from dpgen.release.config import BudgetConfig, Config
 from dpgen.statistics.signal import signal
 from dpgen.synthesizers.analyses import DECLARED_FRACTION, TARGET_FRACTION, Analyses
 from dpgen.synthesizers.calibration import Calibration
@@ -85,9 +85,9 @@ def _check_order(steps: Sequence[Step], opening: Collection[str]) -> None:
         fraction = getattr(step, "fraction", 0)
         if not (isinstance(step, Step) and isinstance(stage, str) and stage):
             raise OptionError("method", f"{name} should be a Step, with a name as its 'stage'.")
-        if fraction is not None and not (
-            isinstance(fraction, int | float) and 0 < fraction < math.inf
-        ):
+        is_off = fraction == 0 and stage in BudgetConfig.model_fields  # until a config gives it one
+        is_sound = isinstance(fraction, int | float) and 0 < fraction < math.inf
+        if not (fraction is None or is_off or is_sound):
             raise OptionError("method", f"{name} needs a 'fraction' of the budget that is over 0.")
         if stage in taken:
             raise OptionError("method", f"two steps would share the stage {quote(stage)}.")

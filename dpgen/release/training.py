@@ -1,6 +1,5 @@
 """One run, from the private table to the run folder, so that no stop loses what was spent."""
 
-import hashlib
 import json
 import logging
 from collections.abc import Callable, Iterator
@@ -8,8 +7,6 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, cast
-
-import numpy as np
 
 from dpgen.common.errors import InputError, OptionError
 from dpgen.common.files import reading, remove_scratch
@@ -108,10 +105,7 @@ def _entries(config: Config) -> dict[str, Any]:
 
 
 def _inputs(request: Request, config: Config, table: PrivateTable) -> dict[str, Any]:
-    public = (
-        request.public
-        and hashlib.sha256(np.concatenate(request.public.arrays, axis=None)).hexdigest()
-    )
+    public = request.public and request.public.digest
     return _entries(config) | {
         RELEASE: VERSION,
         "insecure_noise_seed": request.insecure_noise_seed,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dpgen.estimation.blending import public_share
 from dpgen.estimation.declared import record_of
 from dpgen.estimation.rescaling import as_modelled
 from dpgen.inference.error_bounds import ErrorBound, error_bounds
@@ -20,7 +21,9 @@ from dpgen.report.analysis_plots import Forest, forest
 from dpgen.report.budget import best_guess, spending
 from dpgen.report.diagram import diagram
 from dpgen.report.pages import MOST_CHARTS, MOST_LINES, MOST_MAPPED_COLUMNS, Chart, chart, render
+from dpgen.statistics.contrast import Contrast
 from dpgen.statistics.marginal import Axis
+from dpgen.statistics.statistic import of_kind
 from dpgen.tables.coding import Coding
 from dpgen.tables.schema import Category
 from dpgen.version import VERSION
@@ -54,6 +57,7 @@ def run_page(run: StoredRun) -> bytes:
         described=[line for line in run.schema.codebook() if any(map(line.get, DESCRIBING))],
         noisy_rows=run.noisy_rows,
         rows=config.rows or min(run.noisy_rows, MAX_ROWS if run.mixture else math.inf),
+        public=_public(run),
         histories=_histories(run),
         linked=_linked(run, one_way),
         across_rows=run.links.findings if run.links else (),
@@ -74,6 +78,19 @@ def run_page(run: StoredRun) -> bytes:
         gaps=[gap.name for gap in run.mixture.modelling.gaps] if run.mixture else (),
         findings=run.columns.findings if run.mixture else (),
     )
+
+
+def _public(run: StoredRun) -> dict[str, Any] | None:
+    """How far the release leans on public rows."""
+    if run.mixture is None or (prior := run.columns.prior) is None:
+        return None
+    measured, total = run.measurements, run.noisy_rows
+    return {
+        "rows": len(prior.rows),
+        "worth": prior.worth(run.columns.joint(measured), total),
+        "share": sum(public_share(each, total) for each in of_kind(measured, Contrast)),
+        "unused": [run.modelled_names[at] for at in prior.unused],
+    }
 
 
 def _histories(run: StoredRun) -> dict[str, Any] | None:

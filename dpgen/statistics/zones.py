@@ -26,7 +26,7 @@ class Zones(Partition):
     """A row lies in some *spots*, and belongs to the zone of the first of them.
 
     Attributes:
-        orders: Pairs of modelled columns. Spot i has the rows whose first number exceeds the second.
+        orders: Pairs of modelled columns. Spot i has the rows where the first exceeds the second.
         cuts: For each modelled column, the values at which its groups part.
         pairs: Other pairs of them.
         spots: For each of those, the spot at [group, group], or else the number of spots.

@@ -16,7 +16,9 @@ if _typing.TYPE_CHECKING:
     from dpgen.synthesizers.means import Means
     from dpgen.synthesizers.method import Method
     from dpgen.synthesizers.moments import SecondMoments
+    from dpgen.synthesizers.public import PublicMix, PublicStart
     from dpgen.synthesizers.rejection import Rejection
+    from dpgen.synthesizers.shapes import Shapes
     from dpgen.synthesizers.steps import Step, Synthesis
     from dpgen.synthesizers.structure import Patterns
 
@@ -31,8 +33,11 @@ __all__ = [
     "NoisyCounts",
     "Patterns",
     "PrivateData",
+    "PublicMix",
+    "PublicStart",
     "Rejection",
     "SecondMoments",
+    "Shapes",
     "Step",
     "Synthesis",
     "Synthesizer",

@@ -1,4 +1,4 @@
-"""The default method: a DP-GAN, Post-GAN Boosting, marginal rounds, then rejection sampling."""
+"""The default method: a DP-GAN, marginal rounds, then rejection against the fitted model."""
 
 from collections.abc import Mapping
 
@@ -39,7 +39,7 @@ class BoostedGan(GanMethod):
             Means(),
             PublicStart(self.most_bins),
             Gan(0.1, self.gan, self.own, quadratic=0.95, only_starts=True),
-            Boosting(0.005, self.boosting),
+            Boosting(0.005 if self.boosting.is_tuned else 0, self.boosting),
             MarginalRounds(0.685, self.marginals.rounds, self.workload),
             PublicMix(),
             Shapes(0.08),

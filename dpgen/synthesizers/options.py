@@ -15,6 +15,11 @@ class BoostingConfig(Settings):
     rounds: Annotated[int, Field(ge=1, le=100_000)] = 100
     learning_rate: Annotated[float, Field(gt=0, le=10)] = 0.04
 
+    @property
+    def is_tuned(self) -> bool:
+        """Whether the user has set up its rounds, and so wants some."""
+        return dict(self) != dict(BoostingConfig(pool_rows=self.pool_rows))
+
     def pool_size(self, noisy_rows: int) -> int:
         """The number of weighted rows that a method keeps."""
         return self.pool_rows or min(max(4 * noisy_rows, POOL_ROWS[0]), POOL_ROWS[1])

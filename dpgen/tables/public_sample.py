@@ -1,7 +1,8 @@
 """Reading the rows that a keeper gives as public. They may lack columns, and may have weights."""
 
+import hashlib
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -29,13 +30,16 @@ class PublicSample:
     units: Table | Linked
     weights: Floats | None = None  # of the rows of a table
 
+    @classmethod
+    def of(cls, table: Table | None) -> Self | None:
+        return None if table is None else cls(table)
+
     @property
-    def arrays(self) -> list[Floats]:
-        """All that it holds."""
-        cells = (
-            [*self.units.cells.values()] if isinstance(self.units, Linked) else [self.units.values]
-        )
-        return cells if self.weights is None else [*cells, self.weights]
+    def digest(self) -> str:
+        units = self.units
+        cells = [*units.cells.values()] if isinstance(units, Linked) else [units.values]
+        arrays = cells if self.weights is None else [*cells, self.weights]
+        return hashlib.sha256(np.concatenate(arrays, axis=None).data).hexdigest()
 
 
 def read_public(
@@ -70,7 +74,7 @@ def _weights(texts: pa.Array, dialect: Dialect, origin: str) -> Floats:
     weights = ColumnReader(Number.parse(ANY_WEIGHT, ""), (), dialect.decimal, True).values(texts)
     if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any() or not weights.any():
         raise InputError(
-            f"{origin}: every public weight should be a number of 0 or more, and not all 0. That of "
-            f"row {wrong.argmax() + 1:,} is {quote(texts[int(wrong.argmax())].as_py())}."
+            f"{origin}: every public weight should be a number of 0 or more, and not all 0. "
+            f"That of row {wrong.argmax() + 1:,} is {quote(texts[int(wrong.argmax())].as_py())}."
         )
     return weights

@@ -4,8 +4,12 @@ import torch
 from scipy import linalg
 
 from dpgen.estimation.calibration import MainEffects, newton_step
+from dpgen.estimation.pool import Pool
 from dpgen.statistics.counting import CPU, Incidence, by_column
 from dpgen.statistics.marginal import Axis, CodedRows, Marginal
+from dpgen.statistics.statistic import Measurement
+from dpgen.statistics.tabulated import Tabulated
+from tests.support import calibrated_to
 
 SIZES = (2, 3, 2)
 A, B, C = (Axis.whole(column, size) for column, size in enumerate(SIZES))
@@ -64,3 +68,13 @@ def test_no_gradient_gives_no_step(problem):
     problem[2][:] = 0
     step, logs = solved(problem, lambda residual: residual, 4)
     assert not step.any() and not logs.any()
+
+
+@pytest.mark.parametrize(
+    ("surprise", "sd", "moved"), [(1400, 550, (0, 0.04)), (600, 20, (0.17, 0.2))]
+)
+def test_a_sum_moves_the_rows_only_if_its_noise_is_small_beside_a_likely_error(surprise, sd, moved):
+    pool = Pool.of_rows(np.arange(2).repeat(500)[:, None], None, [np.full(2, 0.5)])
+    statistic = Tabulated(Marginal((Axis.whole(0, 2),)), np.array([[0.0], [1]]), 1.0)
+    fitted = calibrated_to(Measurement(statistic, np.array([1500.0 + surprise]), sd), pool, 3000)
+    assert moved[0] <= fitted.weights[500:].sum() - 0.5 + 1e-9 <= moved[1]

@@ -8,7 +8,7 @@ from dpgen.evaluation.unlikely_rows import unlikely_rows
 from dpgen.tables.read import read_table
 from dpgen.tables.schema import load_schema
 from dpgen.tables.source import Dialect
-from tests.support import SCHEMA, patients, words
+from tests.support import BODIES, SCHEMA, bodies, patients, words
 
 
 def with_nursery(seed):
@@ -17,8 +17,8 @@ def with_nursery(seed):
     return rows
 
 
-def lines(synthetic, real):
-    schema = load_schema(SCHEMA)
+def lines(synthetic, real, schema=SCHEMA):
+    schema = load_schema(schema)
     return unlikely_rows(*(read_table(rows, schema, Dialect()) for rows in (synthetic, real)))
 
 
@@ -42,3 +42,18 @@ def test_the_keepers_page_shows_a_pattern_that_the_budget_could_not_buy(train, t
     result = dpgen.utility(synthetic=run.path, data=real, out=tmp_path / "page")
     assert "ward: NA" in result.unlikely["group"].tolist()
     assert "ward: NA age 0 to 1" in words(tmp_path / "page" / "utility.html")
+
+
+def test_impossible_rows_are_found_by_ranges_of_numbers_and_by_orders():
+    made = bodies(4000, seed=1)
+    adults, children = made.index[made.age > 30], made.index[made.age < 8]
+    made.loc[adults[:20], "weight"] = 9
+    made.loc[children[:40], "pressure"] = 100
+    made.loc[adults[-30:], "diagnosed"] = made.age[adults[-30:]] + 1
+    found = lines(made, bodies(4000), BODIES)
+    by_age = found[found["group"].str.startswith("age")].set_index(["column", "real_values"])
+    outside = by_age["synthetic_outside"]
+    assert 20 <= outside["weight"].item() < 30
+    assert outside["pressure", "blank"] >= 30
+    assert outside["diagnosed", "at most age"] == 30
+    assert all(lines(bodies(4000, seed), bodies(4000), BODIES).empty for seed in range(1, 4))

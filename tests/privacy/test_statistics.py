@@ -17,6 +17,7 @@ from dpgen.privacy.handle import PrivateUnits
 from dpgen.privacy.ledger import Budget
 from dpgen.release import stored as _every_kind  # noqa: F401
 from dpgen.statistics.closeness import Closeness
+from dpgen.statistics.contrast import Contrast
 from dpgen.statistics.contribution import contribution
 from dpgen.statistics.counting import CPU
 from dpgen.statistics.group_totals import GroupTotals
@@ -29,6 +30,7 @@ from dpgen.statistics.statistic import Statistic, clipped
 from dpgen.statistics.tabulated import Tabulated
 from dpgen.statistics.tally import FormerCounts
 from dpgen.statistics.units import Units
+from dpgen.statistics.zones import Zones
 from dpgen.tables.grids import Grid
 from dpgen.tables.linked import Linked
 from dpgen.tables.read import read_private
@@ -57,6 +59,15 @@ BY_HAND = [
     LinearBins(2, np.array([0, 5, 12, 50])),
     Ranges(2, np.array([0, 0.5, 2, 5])),
     Tabulated(WARD, np.array([[0.1, 0], [1, -1], [3, 4], [1e30, 5]]), 2.0),
+    Contrast((WARD, WARD), (np.array([0.1, -3, 0, 1e30]), np.arange(4.0)), 2.0, (0, 1)),
+    Zones(
+        np.array([[2, 0]]),
+        (np.array([40.0, 70]), np.zeros(1), np.ones(1), np.arange(3.0), np.zeros(1)),
+        np.array([[0, 2]]),
+        (np.array([[1, 2, 4], [4, 4, 3], [2, 1, 3], [4, 4, 4]]),),
+        np.array([0, 1, 1, 2]),
+        np.arange(3.0),
+    ),
 ]
 ILL = (Condition("ill", 4, ((1, 1),), False),)
 ILL_ONCE_AND_LAST = Breakers("rows", (Once("rows", ILL), Last("rows", ILL)))

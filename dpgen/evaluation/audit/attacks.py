@@ -170,7 +170,7 @@ def _trial(
     table: Table | Linked, public: Table | None, config: Config, tables: Sequence[Any]
 ) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
-        given = *_given(table), Dialect(), config, Path(folder), public and PublicSample(public)
+        given = *_given(table), Dialect(), config, Path(folder), PublicSample.of(public)
         unwatched = nullcontext(lambda progress: None)
         run_training(Request(*given, resumable=False), lambda _: unwatched)
         statistics = units.statistics if isinstance(table, Linked) else _statistics
