@@ -8,8 +8,10 @@ a SCRIPT that is given the table's folder and a synthetic CSV, and prints them a
 
 TABLE, EPSILON and METHOD may each be a list with commas. A METHOD is one of:
     a method of dpgen
-    no-boosting, no-rejection           the default, with a budget of 0 for that stage
-    control                             for both and the GAN. no-gan keeps rejection
+    no-gan, no-shapes, no-rejection     the default, with a budget of 0 for that stage
+    control                             the same, for all three
+    with-boosting                       the default, with that stage switched on
+    public                              the default, given the table's public.csv or else test.csv
     peer=NAME                           runs `PYTHON RUNNER NAME TABLE EPSILON OUT.csv`
     binned=NAME                         the same peer, on dpgen's private bins
 """
@@ -30,11 +32,12 @@ from _scoring import scores
 from tables import table_folder
 
 CASES = ["randhie,nafld,bfi,classes:1:boosted-gan", "passengers:2:boosted-gan"]
-LEFT_OUT = {
-    "control": ("gan", "boosting", "rejection"),
-    "no-gan": ("gan", "boosting"),
-    "no-boosting": ("boosting",),
-    "no-rejection": ("rejection",),
+BUDGETS: dict[str, dict[str, float]] = {
+    "control": {"gan": 0, "shapes": 0, "rejection": 0},
+    "no-gan": {"gan": 0},
+    "no-shapes": {"shapes": 0},
+    "no-rejection": {"rejection": 0},
+    "with-boosting": {"boosting": 0.005},
 }
 SCORES = {
     "tvd3": "Three-way error",
@@ -43,6 +46,7 @@ SCORES = {
     "detection": "Detection AUC",
 }
 REFEREES_SCORES = {
+    "stray": "Stray rows",
     "quality": "Mode quality",
     "k_marginal": "NIST's score",
     "impossible": "Impossible rows",
@@ -56,10 +60,12 @@ def command(method: str, table: Path, epsilon: str, run: Path, peer: list[str]) 
         run.mkdir()
         binning = [sys.executable, Path(__file__).with_name("on_private_bins.py")]
         return [*binning * (kind == "binned"), *peer, name, table, epsilon, run / "synthetic.csv"]
-    if method not in LEFT_OUT:
+    if method == "public":
+        public = next(filter(Path.exists, (table / "public.csv", table / "test.csv")))
+        return [*train_command(table, epsilon, run), "--public", public]
+    if method not in BUDGETS:
         return [*train_command(table, epsilon, run), "--method", method]
-    budget = dict.fromkeys(LEFT_OUT[method], 0)
-    run.with_suffix(".yaml").write_text(yaml.safe_dump({"budget": budget}))
+    run.with_suffix(".yaml").write_text(yaml.safe_dump({"budget": BUDGETS[method]}))
     return [*train_command(table, epsilon, run), "--config", run.with_suffix(".yaml")]
 
 

@@ -1,4 +1,4 @@
-# The default: a DP-GAN, Post-GAN Boosting, marginal rounds and rejection sampling.
+# The default: a DP-GAN, marginal rounds, and rejection against the fitted model.
 # The values are the defaults. docs/training.md lists the options, and docs/default-method.md
 # explains the stages.
 method: boosted-gan
@@ -7,8 +7,9 @@ budget:  # fractions, relative to each other
   count: 0.005     # the noisy number of rows
   columns: 0.2     # private bins and one-way marginals
   gan: 0.1         # the products, and the discriminator's DP-SGD steps
-  boosting: 0.005  # choosing among the saved discriminators
+  boosting: 0      # choosing among the saved discriminators; 0.005 switches it on
   marginals: 0.685 # choosing and measuring marginals; patterns and means borrow from it
+  shapes: 0.08     # counting rows in the model's outskirts; only with enough signal
   rejection: 0.005 # where the real rows lie in a discriminator's ranking
   moments: 0.12    # second moments, for intervals; at most this, and less with much signal
 
