@@ -1,44 +1,108 @@
 """Gibbs sampling from p(x) ∝ p₀(x | latent) · exp(Σ θ[cell of x]), for all particles at once."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dpgen.common.types import Bools, Floats, Ints
-from dpgen.statistics.counting import CellFinder, Grouped, chunks
-from dpgen.statistics.marginal import Marginal
+from dpgen.common.kernels import in_spans
+from dpgen.estimation.gibbs_kernel import LANES, Layout, redraw_codes
+from dpgen.statistics.cell_kernels import CellPlan
+from dpgen.statistics.counting import CellFinder, Grouped, chunks, is_compiled
+from dpgen.statistics.marginal import Axis, Marginal
 
 FEW_CODES = 24
 
 
-class _Conditional:
-    """One column's logits given the others: a sum of one line of a table for each term."""
+class _Terms:
+    """Those that hold one column on the same axis. Each adds a line of logits, one for a group."""
 
-    def __init__(self, base: torch.Tensor) -> None:
-        self.base = base  # log p₀ at [latent, code]
-        self.others: list[Marginal] = []
+    def __init__(self, axis: Axis, device: torch.device) -> None:
+        self.axis, self.width = axis, LANES * math.ceil(axis.size / LANES)
+        self.others: list[Marginal] = []  # whose cell picks each term's line
         self.starts = [0]  # each term's first line
-        self.places = base.new_zeros(0, dtype=torch.int64)  # of its entries, among all values
+        self.places = torch.zeros(0, self.width, dtype=torch.int64, device=device)  # of its values
 
     def add(self, marginal: Marginal, way: int, offset: int) -> None:
-        axes, own = marginal.axes, marginal.axes[way]
+        axes, size = marginal.axes, self.axis.size
         if marginal.parity:
-            lines = (np.arange(2)[:, None] + own.groups) % 2
+            lines = (np.arange(2)[:, None] + np.arange(size)) % 2
         else:
-            cells = np.moveaxis(np.arange(marginal.size).reshape(marginal.shape), way, -1)
-            lines = cells.reshape(-1, own.size)[:, own.groups]
+            cells = np.arange(marginal.size).reshape(marginal.shape)
+            lines = np.moveaxis(cells, way, -1).reshape(-1, size)
         self.others.append(Marginal(axes[:way] + axes[way + 1 :], marginal.parity))
         self.starts.append(self.starts[-1] + len(lines))
-        places = torch.from_numpy(offset + lines.ravel()).to(self.places)
-        self.places = torch.cat([self.places, places])
+        places = torch.from_numpy(np.pad(offset + lines, ((0, 0), (0, self.width - size))))
+        self.places = torch.cat([self.places, places.to(self.places)])
+
+
+class _Conditional:
+    """One column's logits given the others: log p₀ at [latent, code], and a line of each term."""
+
+    def __init__(self, column: int, base: Tensor) -> None:
+        self._size, whole = base.shape[1], Axis.whole(column, base.shape[1])
+        self.terms = {whole: _Terms(whole, base.device)}
+        self._base = nn.functional.pad(base, (0, self.terms[whole].width - self._size)).contiguous()
+
+    def add(self, marginal: Marginal, way: int, offset: int) -> None:
+        axis = marginal.axes[way]
+        self.terms.setdefault(axis, _Terms(axis, self._base.device)).add(marginal, way, offset)
+
+    def drawn(self, grouped: Grouped, values: Tensor, latents: Tensor, uniforms: Tensor) -> Tensor:
+        tables = [values.take(each.places) for each in self.terms.values()]
+        draw = self._by_kernel if is_compiled(values) else self._by_pytorch
+        return draw(grouped, tables, latents, uniforms)
+
+    def _by_pytorch(
+        self, grouped: Grouped, tables: Sequence[Tensor], latents: Tensor, uniforms: Tensor
+    ) -> Tensor:
+        parts = [
+            (CellFinder(grouped.plan(each.others, each.starts[:-1]), grouped), table, each.axis)
+            for each, table in zip(self.terms.values(), tables, strict=True)
+            if each.others
+        ]
+        codes, terms = torch.empty_like(latents), sum(len(e.others) for e in self.terms.values())
+        for chunk in chunks(len(codes), max(self._size, terms), codes.device):
+            logits = self._base.index_select(0, latents[chunk])[:, : self._size]
+            for finder, table, axis in parts:
+                sums = nn.functional.embedding_bag(finder(chunk).T.contiguous(), table, mode="sum")
+                logits += sums.index_select(1, latents.new_tensor(axis.groups))
+            codes[chunk] = inverse_cdf(logits, uniforms[chunk])
+        return codes
+
+    def _by_kernel(
+        self, grouped: Grouped, tables: Sequence[Tensor], latents: Tensor, uniforms: Tensor
+    ) -> Tensor:
+        every = list(self.terms.values())
+        firsts, slots = ([0, *accumulate(v)] for v in (map(torch.numel, tables), (e.width for e in every)))
+        terms = [
+            (first + start * each.width, each.width, slot)
+            for each, first, slot in zip(every, firsts, slots, strict=False)
+            for start in each.starts[:-1]
+        ]
+        layout = Layout(
+            np.array(terms, dtype=np.int64).reshape(-1, 3),
+            np.array([s + e.axis.groups for e, s in zip(every, slots, strict=False)], np.int64),
+            slots[-1],
+        )
+        plan = grouped.plan([other for each in every for other in each.others], [0] * len(terms))
+        logits = torch.cat([table.flatten() for table in tables]).numpy(), self._base.numpy()
+        codes = np.empty(len(latents), np.int16)
+        given = grouped.unsigned, plan, layout, *logits, latents.numpy(), uniforms.numpy(), codes
+        in_spans(partial(redraw_codes, *given), len(codes), len(codes) * (slots[-1] + len(terms)))
+        return torch.from_numpy(codes)
 
 
 class GibbsSampler:
     def __init__(self, base: Sequence[torch.Tensor], rng: torch.Generator) -> None:
         """`base` has, for each column, log p₀(code | latent) at [latent, code]."""
-        self._conditionals, self._rng = [_Conditional(logs) for logs in base], rng
+        self._conditionals = [_Conditional(at, logs) for at, logs in enumerate(base)]
+        self._rng = rng
         self._values = base[0].new_zeros(0)  # of all terms, end to end
         self._potentials = base[0].new_zeros(0, dtype=torch.int64)  # where θ lies among them
         self._forbidden = self._potentials  # and where the structural zeros do
@@ -76,21 +140,11 @@ class GibbsSampler:
         """Redraw each column of `codes` in place, in the given order. The latents stay."""
         device, rows = codes.device, codes.shape[1]
         self._values[self._potentials] = theta.float()
-        axes = [axis for c in self._conditionals for other in c.others for axis in other.axes]
-        grouped = Grouped(axes, codes)
+        terms = (each for own in self._conditionals for each in own.terms.values())
+        grouped = Grouped([a for each in terms for other in each.others for a in other.axes], codes)
         for column in order:
-            conditional = self._conditionals[column]
-            size, terms = conditional.base.shape[1], len(conditional.others)
-            table = self._values.gather(0, conditional.places).view(-1, size)
-            starts = torch.tensor(conditional.starts[:-1], dtype=torch.int32, device=device)
-            finder = CellFinder(conditional.others, grouped)
             uniforms = torch.rand(rows, generator=self._rng, device=device)
-            for chunk in chunks(rows, max(size, terms), device):
-                cells = finder(chunk).T
-                lines = torch.add(cells, starts, out=starts.new_empty(cells.shape))
-                logits = nn.functional.embedding_bag(lines, table, mode="sum")
-                logits += conditional.base.index_select(0, latents[chunk])
-                codes[column, chunk] = inverse_cdf(logits, uniforms[chunk])
+            codes[column] = self._conditionals[column].drawn(grouped, self._values, latents, uniforms)
             grouped.update(column, codes[column])
 
 

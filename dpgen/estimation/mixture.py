@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dpgen.common.kernels import threaded
 from dpgen.common.types import Floats, Ints
 from dpgen.estimation.drawing import accepted_values, check_rate, possible
 from dpgen.estimation.pool import systematic
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 FEW_DISTINCT_ROWS = 100
 TYPICAL_ROWS = 20_000
+BLOCK_ROWS = 2**17  # get their values together, on one thread
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,22 @@ class Mixture:
         names = None if self.thinnings else only  # a zone is known only from the whole row
         places = [at for at, n in enumerate(self.coding.schema.columns) if not names or n in names]
 
-        def decode(codes: Ints) -> Floats:
-            levels = self._within_bins.levels(codes, rng, places)
-            return self.coding.decode(codes, rng, names, levels).values
+        within, values = self._within_bins, np.empty(codes.shape, order="F")
+        blocks = 1 + len(codes) // BLOCK_ROWS
+        generators = rng.spawn(blocks)
 
-        return Table(self.coding.schema, thinned_values(self.thinnings, decode, codes, rng))
+        def fill(block: int) -> None:
+            own = generators[block]
+
+            def decode(codes: Ints) -> Floats:
+                return self.coding.decode(codes, own, names, within.levels(codes, own, places)).values
+
+            rows = slice(block, None, blocks)  # a fair sample, as its rows are ranked together
+            part = np.asfortranarray(codes[rows])
+            values[rows] = thinned_values(self.thinnings, decode, part, own)
+
+        threaded(fill, range(blocks), codes.size)
+        return Table(self.coding.schema, values)
 
     @cached_property
     def _within_bins(self) -> WithinBins:

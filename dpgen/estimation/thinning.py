@@ -49,10 +49,8 @@ class Thinning:
     def __call__(self, values: Floats) -> Floats:
         """A row was counted in one zone alone, but is as unlikely as the worst that it lies in."""
         by_spot = np.append(self.factors[self.statistic.zones], np.inf)
-        factors = np.full(len(values), np.inf)
-        for spots in self.statistic.spots_of(values):
-            np.minimum(factors, by_spot[spots], out=factors)
-        return np.nan_to_num(factors, posinf=1)
+        factors = self.statistic.least(values, by_spot)
+        return np.where(factors < np.inf, factors, 1)
 
 
 def thinned_values(

@@ -5,13 +5,14 @@ numbers move from one bin to the next shows the band's local direction, and it i
 the bin. Rows only swap places there, so each number keeps its own distribution.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from dpgen.common.kernels import kernel
 from dpgen.common.types import Floats, Ints
 from dpgen.tables.coding import Coding, stratified_levels
 
@@ -20,29 +21,28 @@ MOST_EXPLAINED = 0.98  # of the variance within a bin
 FITS, SWEEPS = 3, 2
 PSEUDO_ROWS = 20  # of independent numbers, in each bin's covariance
 FEW_ROWS = 30  # in a bin, which are too few to be ranked among themselves
-LAST_RANK = 1e-5
+LAST_RANK, LEVELS = 1e-5, 255  # of a normal score, and those that are tabulated in each bin
 
 
 @dataclass(frozen=True)
 class _Scale:
-    """A number's normal scores. Each array has an entry for each code."""
+    """A number's normal scores."""
 
-    lows: Floats  # the proportion of the values below the bin, or NaN for a blank
-    widths: Floats
-    spreads: Floats  # 0 in a bin of one value, and else 1
+    table: Floats  # at [code, level], and NaN for a blank
+    is_spread: bool  # whether any bin has several values
 
     @classmethod
     def of(cls, coding: Coding, name: str) -> Self:
         bins, (firsts, lasts) = coding.bins[name], coding.ends(name).T
         widths = np.full(len(firsts), np.nan)
         widths[: len(bins)] = np.add.reduceat(bins.mass, bins.starts[:-1]) / bins.mass.sum()
-        return cls(widths.cumsum() - widths, widths, 1.0 * (lasts > firsts))
+        within = np.where((lasts > firsts)[:, None], (np.arange(LEVELS) + 0.5) / LEVELS, 0.5)
+        ranks = (widths.cumsum() - widths)[:, None] + widths[:, None] * within
+        return cls(ndtri(ranks.clip(LAST_RANK, 1 - LAST_RANK)), bool((lasts > firsts).any()))
 
     def scores(self, codes: Ints, levels: Floats | float = 0.5) -> Floats:
-        within = 0.5 + self.spreads[codes] * (levels - 0.5)
-        return ndtri(
-            (self.lows[codes] + self.widths[codes] * within).clip(LAST_RANK, 1 - LAST_RANK)
-        )
+        steps = np.minimum(np.multiply(levels, LEVELS).astype(np.intp), LEVELS - 1)
+        return self.table.take(codes.astype(np.intp) * LEVELS + steps)
 
 
 @dataclass(frozen=True)
@@ -83,11 +83,20 @@ class _Pull:
         explains = (precisions * (squares - middles**2)).clip(0, MOST_EXPLAINED)
         return cls(centres, weights / np.sqrt(precisions)[:, None], explains)
 
-    def __call__(self, codes: Ints, partners: Floats, noise: Floats) -> Floats:
+    def __call__(self, codes: Ints, partners: Sequence[Floats], noise: Floats) -> Floats:
         """A standard normal value for each row, which rises with its place in its bin."""
-        pulls = (np.nan_to_num(partners - self.centres[codes]) * self.weights[codes]).sum(axis=1)
-        explains = self.explains[codes]
-        return np.sqrt(explains) * pulls + np.sqrt(1 - explains) * noise
+        values = np.sqrt(1 - self.explains).take(codes) * noise
+        weights, bins = np.sqrt(self.explains) * self.weights.T, codes.astype(np.int64)
+        for scores, centres, own in zip(partners, self.centres.T, weights, strict=True):
+            _add_pull(values, bins, scores, centres.copy(), own.copy())
+        return values
+
+
+@kernel
+def _add_pull(values: Floats, codes: Ints, scores: Floats, centres: Floats, weights: Floats) -> None:
+    for row in range(len(codes)):
+        pull = (scores[row] - centres[codes[row]]) * weights[codes[row]]
+        values[row] += 0.0 if np.isnan(pull) else pull
 
 
 @dataclass(frozen=True)
@@ -107,9 +116,9 @@ class WithinBins:
         self = cls(scales, _partners(scores, scales), {})
         for _ in range(FITS):  # the closer the partners follow, the clearer is the band
             for at, partners in self.partners.items():
-                own, others = codes[:, at], np.column_stack([scores[p] for p in partners])
+                own, others = codes[:, at], [scores[partner] for partner in partners]
                 spread = scales[at].scores(own, rng.random(len(own)))
-                self.pulls[at] = _Pull.fitted(own, spread, others, coding.sizes[at])
+                self.pulls[at] = _Pull.fitted(own, spread, np.column_stack(others), coding.sizes[at])
                 scores[at] = scales[at].scores(own, self._levels(at, own, others, rng))
         return self
 
@@ -121,15 +130,20 @@ class WithinBins:
         needed = {partner for at in wanted for partner in self.partners[at]}
         scores, levels = {at: self.scales[at].scores(codes[:, at]) for at in needed}, {}
         for at in wanted * SWEEPS:
-            others = np.column_stack([scores[partner] for partner in self.partners[at]])
+            others = [scores[partner] for partner in self.partners[at]]
             levels[at] = self._levels(at, codes[:, at], others, rng)
             scores[at] = self.scales[at].scores(codes[:, at], levels[at])
         return levels
 
-    def _levels(self, at: int, codes: Ints, partners: Floats, rng: np.random.Generator) -> Floats:
-        normal = ndtr(self.pulls[at](codes, partners, rng.standard_normal(len(codes))))
-        is_few = np.bincount(codes)[codes] < FEW_ROWS
-        return np.where(is_few, normal.clip(max=1 - 1e-9), stratified_levels(codes, normal, rng))
+    def _levels(
+        self, at: int, codes: Ints, partners: Sequence[Floats], rng: np.random.Generator
+    ) -> Floats:
+        normal = self.pulls[at](codes, partners, rng.standard_normal(len(codes)))
+        # Only their order matters, and this curve is much cheaper than the normal's own.
+        levels = stratified_levels(codes, 0.5 + normal / (2 + 2 * np.abs(normal)), rng)
+        is_few = (np.bincount(codes) < FEW_ROWS).take(codes)
+        levels[is_few] = ndtr(normal[is_few]).clip(max=1 - 1e-9)
+        return levels
 
 
 def _partners(scores: Mapping[int, Floats], scales: Mapping[int, _Scale]) -> dict[int, list[int]]:
@@ -145,5 +159,5 @@ def _partners(scores: Mapping[int, Floats], scales: Mapping[int, _Scale]) -> dic
     return {
         at: places[best[own[best] > LEAST_CORRELATION]].tolist()
         for (at, best), own in zip(closest.items(), ties, strict=True)
-        if own.max() > LEAST_CORRELATION and scales[at].spreads.any()
+        if own.max() > LEAST_CORRELATION and scales[at].is_spread
     }

@@ -156,10 +156,11 @@ def across_band(rows: Table, weights: Floats, columns: tuple[int, int], least: f
 def outskirts(
     rows: Table, weights: Floats, pairs: Sequence[tuple[int, ...]], least: float
 ) -> Zones | None:
-    """Where rows are out of order or lie far out, in zones of that weight. None if too few do."""
+    """Where rows are out of order or lie far out, in zones of that weight. None with no pair."""
     grouped, orders = _Grouped(rows, weights, GROUPS, SMOOTHING), _orders(rows, weights, least)
     found = sorted(grouped.pairs(pairs), key=lambda p: -p.table[p.depths < len(DEPTHS)].sum())
-    found = found[:MOST_PAIRS]
+    if not (found := found[:MOST_PAIRS]):
+        return None
 
     # Spots are numbered from the furthest out, as a row belongs to its first.
     shape = len(DEPTHS), len(found), SIDES
@@ -172,8 +173,6 @@ def outskirts(
     depths = np.r_[np.full(len(orders), ORDER_DEPTH), np.indices(shape)[0].ravel()]
     by_spot = Zones(orders, grouped.cuts, named, spots, np.arange(count), depths)
     masses = np.bincount(by_spot.first_spots(rows.values), weights, count + 1)[:-1] + 1e-15
-    if masses.sum() < least:
-        return None
     zones = len(orders) + _merged(masses[len(orders) :].reshape(shape), least).ravel()
     zones = np.r_[np.arange(len(orders)), zones]
     depths = np.bincount(zones, masses * depths) / np.bincount(zones, masses)

@@ -26,7 +26,7 @@ MOST_DECAY = 300
 WARY_START = 0.2
 # For fitting a generator before the GAN's steps, to what costs no budget.
 PUBLIC_STEPS, PROPORTION_STEPS, PUBLIC_BATCH, LATENTS, RATE = 500, 200, 256, 512, 1e-2
-PUBLIC_PASSES = 25  # over the rows, which are soon memorised
+PUBLIC_PASSES, FEW_STEPS = 25, 200  # over the rows, which are soon memorised
 FINE_TUNING = 0.1  # of the usual learning rate, at which noisy steps would soon undo such a fit
 
 MakeGenerator: TypeAlias = Callable[[tuple[int, ...], int], nn.Module]
@@ -278,9 +278,8 @@ def fit_to_public_rows(generator: Generator, codes: Ints, rng: np.random.Generat
         rows = one_hot(batch, generator.sizes, probabilities.device)
         return -(rows @ (probabilities + LEAST_PROBABILITY).log().T).logsumexp(dim=1).mean()
 
-    _pretrain(
-        generator, loss, min(PUBLIC_STEPS, 1 + PUBLIC_PASSES * len(codes) // PUBLIC_BATCH), rng
-    )
+    steps = max(PUBLIC_PASSES * len(codes) // PUBLIC_BATCH, min(len(codes), FEW_STEPS))
+    _pretrain(generator, loss, min(steps, PUBLIC_STEPS), rng)
 
 
 @torch.enable_grad()

@@ -12,6 +12,7 @@ from randomgen import ChaCha
 from scipy import sparse
 
 from dpgen.common.errors import InputError
+from dpgen.common.kernels import kernel
 from dpgen.common.types import Bools, Floats, Ints
 from dpgen.privacy.journal import Journal, Question
 from dpgen.privacy.ledger import Budget, Ledger
@@ -36,6 +37,29 @@ NOISE_BLOCK = 2**22
 def finite(values: Floats) -> Floats:
     """A method's numbers, made finite before they enter a score beside true counts."""
     return np.clip(np.nan_to_num(values.astype(float)), -PUBLIC_VALUE_LIMIT, PUBLIC_VALUE_LIMIT)
+
+
+def clipped_steps(vectors: Floats) -> Ints:
+    """The total of the rows' vectors, each clipped to length 1 and rounded towards zero."""
+    kind = np.float32 if vectors.dtype == np.float32 else float
+    return _clipped_steps(np.require(vectors.T, kind, "CW"))
+
+
+@kernel
+def _clipped_steps(vectors: Floats) -> Ints:
+    """They are at [entry, row]. One whose length is not finite adds nothing."""
+    squares, totals = np.zeros(vectors.shape[1]), np.zeros(len(vectors), np.int64)
+    for entry in range(len(vectors)):
+        own = vectors[entry]
+        for row in range(len(own)):
+            squares[row] += np.float64(own[row]) * np.float64(own[row])
+    factors = STEPS_A_VECTOR / np.maximum(np.sqrt(squares), 1.0)
+    for entry in range(len(vectors)):
+        own, total = vectors[entry], 0
+        for row in range(len(own)):
+            total += np.int32(own[row] * factors[row] if squares[row] < np.inf else 0.0)
+        totals[entry] = total
+    return totals
 
 
 def secret_generator(insecure_noise_seed: int | None) -> np.random.Generator:
@@ -131,7 +155,7 @@ class Curator:
                 short = clipped_sparse(vectors.astype(float), 1)
                 steps += np.bincount(short.indices, np.trunc(short.data * STEPS_A_VECTOR), size)
             else:
-                steps += np.trunc(clipped(vectors.astype(float), 1) * STEPS_A_VECTOR).sum(axis=0)
+                steps += clipped_steps(vectors)
         noisy, multiplier = self._perturbed(steps, STEPS_A_VECTOR, budget, about)
         return noisy / STEPS_A_VECTOR, multiplier
 

@@ -94,7 +94,7 @@ def through_steps(
     seed: int | None,
 ) -> Synthesis:
     """An optional step that fails is left out. What it had measured by then still counts."""
-    for step in steps:
+    for step in (step for step in steps if step.applies(data)):
         data.stages.begin(step.stage)
         data.rng = stage_rng(seed, step.stage)
         with or_left_out(step.stage, data.stages.left_out, step.optional):

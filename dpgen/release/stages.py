@@ -13,6 +13,8 @@ from dpgen.statistics.signal import signal
 from dpgen.synthesizers.analyses import DECLARED_FRACTION, TARGET_FRACTION, Analyses
 from dpgen.synthesizers.calibration import Calibration
 from dpgen.synthesizers.design import SurveyDesign
+from dpgen.synthesizers.means import Means
+from dpgen.synthesizers.public import PublicStart
 from dpgen.synthesizers.moments import SecondMoments
 from dpgen.synthesizers.steps import Step
 from dpgen.synthesizers.structure import Patterns
@@ -93,6 +95,11 @@ def _check_order(steps: Sequence[Step], opening: Collection[str]) -> None:
             raise OptionError("method", f"two steps would share the stage {quote(stage)}.")
         if isinstance(step, Patterns) and at:
             raise OptionError("method", "Patterns may change the bins, so it must come first.")
+        if isinstance(step, PublicStart) and not all(
+            isinstance(each, Patterns | Means) for each in steps[:at]
+        ):
+            problem = "PublicStart may change the bins, so only Patterns and Means may precede it."
+            raise OptionError("method", problem)
         taken.add(stage)
 
 

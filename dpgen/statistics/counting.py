@@ -1,10 +1,14 @@
-"""Counting many marginals at once in PyTorch, on all CPU cores or on a GPU."""
+"""Counting many marginals at once: by compiled kernels on the CPU, and in PyTorch on a GPU."""
 
+import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 
+from dpgen.common.kernels import in_spans, threaded
+from dpgen.statistics.cell_kernels import WAYS, CellPlan, add_values, add_weights, regroup
 from dpgen.common.types import Floats, Ints
 from dpgen.statistics.marginal import Axis, Marginal
 from dpgen.statistics.one_hot import block_starts
@@ -12,7 +16,11 @@ from dpgen.statistics.one_hot import block_starts
 CPU = torch.device("cpu")
 # Work goes in chunks of so many values: what a CPU's cache holds, and what keeps a GPU busy.
 CHUNK_VALUES = {"cpu": 2**19, "cuda": 2**26}
-GPU_BATCH = 256
+COMPILED = {"cpu"}  # the devices that have kernels
+
+
+def is_compiled(tensor: torch.Tensor) -> bool:
+    return tensor.device.type in COMPILED
 
 
 def chunks(rows: int, width: int, device: torch.device) -> Iterator[slice]:
@@ -35,103 +43,102 @@ class Grouped:
         for axis, line in self.lines.items():
             lookup = torch.tensor(axis.groups, dtype=torch.int16, device=codes.device)
             self._lookups.setdefault(axis.column, []).append((line, lookup))
-        for column in self._lookups:
-            self.update(column, codes[column])
+        work = self.values.numel() * is_compiled(codes)
+        threaded(lambda column: self.update(column, codes[column]), self._lookups, work)
 
     def update(self, column: int, codes: torch.Tensor) -> None:
-        codes = codes.int()
         for line, lookup in self._lookups.get(column, ()):
-            torch.index_select(lookup, 0, codes, out=self.values[line])
+            if is_compiled(codes):
+                regroup(codes.short().contiguous().numpy(), lookup.numpy(), self.unsigned[line])
+            else:
+                torch.index_select(lookup, 0, codes.int(), out=self.values[line])
 
+    @property
+    def unsigned(self) -> Ints:
+        """For the kernels."""
+        return self.values.numpy().view(np.uint16)
 
-class CellFinder:
-    """Finds each row's cell in every one of some marginals."""
-
-    def __init__(self, marginals: Sequence[Marginal], grouped: Grouped) -> None:
-        ways = max(1, *(len(marginal.axes) for marginal in marginals))
-        lines, strides = np.zeros((2, ways, len(marginals)), dtype=np.int64)
+    def plan(self, marginals: Sequence[Marginal], starts: Sequence[int]) -> CellPlan:
+        """For cells that are numbered from each marginal's start."""
+        ways = WAYS * math.ceil(max([1, *(len(each.axes) for each in marginals)]) / WAYS)
+        lines, strides = np.zeros((2, len(marginals), ways), dtype=np.uint32)
         for at, marginal in enumerate(marginals):
             stride = 1
             for way, axis in enumerate(reversed(marginal.axes)):
-                lines[way, at], strides[way, at] = grouped.lines[axis], stride
+                lines[at, way], strides[at, way] = self.lines[axis], stride
                 stride *= 1 if marginal.parity else axis.size
-        self.width = max(marginal.size for marginal in marginals)
-        # Narrow integers multiply several times as fast.
-        self.dtype = torch.int16 if self.width < 2**15 else torch.int32
+        masks = [1 if marginal.parity else 2**31 - 1 for marginal in marginals]
+        return CellPlan(lines, strides, np.array(masks, np.uint32), np.array(starts, np.uint32))
+
+
+class CellFinder:
+    """A plan, in PyTorch."""
+
+    def __init__(self, plan: CellPlan, grouped: Grouped) -> None:
         self._grouped, device = grouped, grouped.values.device
-        self._lines = torch.tensor(lines, device=device)
-        self._strides = torch.tensor(strides[..., None], dtype=self.dtype, device=device)
-        parities = [[1 if marginal.parity else -1] for marginal in marginals]
-        self._masks = torch.tensor(parities, dtype=self.dtype, device=device)
-        self._has_parities = any(marginal.parity for marginal in marginals)
+        self._lines, self._strides, self._masks, self._starts = (
+            torch.tensor(part.T.astype(np.int32), device=device) for part in plan
+        )
 
     def __call__(self, rows: slice) -> torch.Tensor:
         """At [marginal, row]."""
         groups = self._grouped.values[:, rows]
-        cells = groups.index_select(0, self._lines[0]).to(self.dtype)
+        cells = groups.index_select(0, self._lines[0]).int()
         for lines, strides in zip(self._lines[1:], self._strides[1:], strict=True):
-            cells += groups.index_select(0, lines).to(self.dtype).mul_(strides)
-        return cells & self._masks if self._has_parities else cells
-
-
-class _Batch:
-    """A few marginals as the lines of one table, small enough to stay in a CPU's cache."""
-
-    def __init__(self, marginals: Sequence[Marginal], grouped: Grouped) -> None:
-        finder, device = CellFinder(marginals, grouped), grouped.values.device
-        spans = chunks(grouped.values.shape[1], len(marginals), device)
-        self._cells = [(rows, finder(rows)) for rows in spans]
-        self._shape = len(marginals), finder.width
-        places = [at * finder.width + np.arange(m.size) for at, m in enumerate(marginals)]
-        self.places = torch.tensor(np.concatenate(places), device=device)
-
-    def counts(self, weights: torch.Tensor) -> torch.Tensor:
-        table = weights.new_zeros(self._shape)
-        for rows, cells in self._cells:
-            table.scatter_add_(1, cells.long(), weights[rows].expand(cells.shape))
-        return table.view(-1).gather(0, self.places)
-
-    def add_values(self, values: torch.Tensor, sums: torch.Tensor) -> None:
-        table = values.new_zeros(self._shape)
-        table.view(-1).scatter_(0, self.places, values)
-        for rows, cells in self._cells:
-            sums[rows] += table.gather(1, cells.long()).sum(dim=0)
-
-
-def _batches(marginals: Sequence[Marginal], codes: torch.Tensor) -> Iterator[_Batch]:
-    grouped = Grouped([axis for marginal in marginals for axis in marginal.axes], codes)
-    # A thread takes whole lines of a batch.
-    size = max(16, torch.get_num_threads()) if codes.device == CPU else GPU_BATCH
-    for start in range(0, len(marginals), size):
-        yield _Batch(marginals[start : start + size], grouped)
+            cells.addcmul_(groups.index_select(0, lines), strides[:, None])
+        return cells.bitwise_and_(self._masks[:, None]).add_(self._starts[:, None])
 
 
 class Incidence:
     """The operator of many marginals at once, with their cells end to end."""
 
     def __init__(self, marginals: Sequence[Marginal], codes: torch.Tensor) -> None:
-        self._batches, self._rows = list(_batches(marginals, codes)), codes.shape[1]
-        self.size = sum(marginal.size for marginal in marginals)
+        sizes = [marginal.size for marginal in marginals]
+        self.size, self._count, self._rows = sum(sizes), len(sizes), codes.shape[1]
+        self._grouped = Grouped([axis for each in marginals for axis in each.axes], codes)
+        self._plan = self._grouped.plan(marginals, block_starts(sizes))
+
+    def _cells(self) -> Iterator[tuple[slice, torch.Tensor]]:
+        spans = chunks(self._rows, self._count, self._grouped.values.device)
+        return ((rows, self._finder(rows)) for rows in spans)
+
+    @cached_property
+    def _finder(self) -> CellFinder:
+        return CellFinder(self._plan, self._grouped)
 
     def totals(self, weights: torch.Tensor) -> torch.Tensor:
-        return torch.cat([batch.counts(weights) for batch in self._batches])
+        if len(weights) != self._rows:
+            raise ValueError("there must be one weight for each row")
+        weights = weights.double().contiguous()
+        counts = weights.new_zeros(self.size)
+        if is_compiled(weights):
+            given = self._grouped.unsigned, self._plan, weights.numpy(), counts.numpy()
+            in_spans(partial(add_weights, *given), self._count, self._count * self._rows)
+        else:
+            for rows, cells in self._cells():
+                counts.index_add_(0, cells.flatten(), weights[rows].repeat(self._count))
+        return counts
 
     def moments(self, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         return (totals := self.totals(weights)), totals
 
     def scores(self, theta: torch.Tensor) -> torch.Tensor:
-        parts = theta.float().split([len(batch.places) for batch in self._batches])
-        sums = parts[0].new_zeros(self._rows)
-        for batch, part in zip(self._batches, parts, strict=True):
-            batch.add_values(part, sums)
+        values = theta.float().view(self.size).contiguous()
+        sums = values.new_zeros(self._rows)
+        if is_compiled(values):
+            given = self._grouped.unsigned, self._plan, values.numpy(), sums.numpy()
+            in_spans(partial(add_values, *given), self._rows, self._count * self._rows)
+        else:
+            for rows, cells in self._cells():
+                sums[rows] = values.index_select(0, cells.flatten()).view(cells.shape).sum(dim=0)
         return sums.double()
 
 
 def counts_of(
     marginals: Sequence[Marginal], codes: torch.Tensor, weights: torch.Tensor
 ) -> list[Floats]:
-    """Each marginal's total weight in each cell. The rows' cells are not kept."""
+    """Each marginal's total weight in each cell."""
     if not marginals:
         return []
-    counts = torch.cat([batch.counts(weights) for batch in _batches(marginals, codes)])
+    counts = Incidence(marginals, codes).totals(weights)
     return np.split(counts.cpu().numpy(), block_starts([m.size for m in marginals])[1:])

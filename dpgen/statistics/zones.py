@@ -4,11 +4,11 @@ Few rows lie there, and each is counted in one zone only. So one measurement cou
 all pairs of columns at once, with far less noise than their marginals would have.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from dpgen.common.kernels import count_up_to, kernel
 from dpgen.common.storing import storable
 from dpgen.common.types import Floats, Ints
 from dpgen.statistics.statistic import UNCOUNTED, Partition
@@ -17,7 +17,22 @@ from dpgen.statistics.units import Units
 
 def groups_of(values: Floats, cuts: Floats) -> Ints:
     """The number of `cuts` below each value. A blank has the last group."""
-    return np.where(np.isnan(values), len(cuts) + 1, np.searchsorted(cuts, values))
+    groups = np.empty(len(values), np.int32)
+    _find_groups(np.array(values, float, copy=None, order="C"), -np.array(cuts, float)[::-1], groups)
+    return groups
+
+
+@kernel
+def _find_groups(values: Floats, negated_cuts: Floats, groups: Ints) -> None:
+    for row in range(len(values)):
+        group = len(negated_cuts) - count_up_to(negated_cuts, -values[row])
+        groups[row] = group + np.isnan(values[row])
+
+
+@kernel
+def _lower_to(least: Floats, table: Floats, firsts: Ints, seconds: Ints) -> None:
+    for row in range(len(least)):
+        least[row] = min(least[row], table[np.uint32(firsts[row]), np.uint32(seconds[row])])
 
 
 @storable
@@ -52,18 +67,19 @@ class Zones(Partition):
         return np.append(self.zones, UNCOUNTED)[self.first_spots(values)]
 
     def first_spots(self, values: Floats) -> Ints:
-        first = np.full(len(values), len(self.zones), dtype=np.int32)
-        for spots in self.spots_of(values):
-            np.minimum(first, spots, out=first)
-        return first
+        return self.least(values, np.arange(len(self.zones) + 1.0)).astype(int)
 
-    def spots_of(self, values: Floats) -> Iterator[Ints]:
-        """For each order and each pair, every row's spot."""
-        for spot, (larger, smaller) in enumerate(self.orders):
-            yield np.where(values[:, larger] > values[:, smaller], spot, len(self.zones))
+    def least(self, values: Floats, by_spot: Floats) -> Floats:
+        """For each row, the least value among its spots'. The last value is for being in none."""
+        least = np.full(len(values), by_spot[-1])
+        for own, (larger, smaller) in zip(by_spot, self.orders, strict=False):
+            np.minimum(least, own, out=least, where=values[:, larger] > values[:, smaller])
         groups = {at: groups_of(values[:, at], self.cuts[at]) for at in np.unique(self.pairs)}
         for (a, b), table in zip(self.pairs, self.spots, strict=True):
-            yield table.take(groups[a] * table.shape[1] + groups[b])
+            if table.shape != (len(self.cuts[a]) + 2, len(self.cuts[b]) + 2):
+                raise ValueError("a table of spots does not fit its columns' cuts")
+            _lower_to(least, by_spot.take(table), groups[a], groups[b])
+        return least
 
     def fits(self, columns: int) -> bool:
         """Whether every possible row has a place in its tables."""

@@ -20,16 +20,21 @@ TRUST = "trust"  # the stage
 TRUST_SIGNAL, MOST_BORROWED = 200, 0.02  # the second is of the lender's budget
 
 
+class _PublicStep(Step):
+    fraction = None
+
+    def applies(self, data: PrivateData) -> bool:
+        return data.public is not None
+
+
 @dataclass
-class PublicStart(Step):
+class PublicStart(_PublicStep):
     """From here on, every estimate of counts has the public rows as its prior. It is free."""
 
     most_bins: int = 64
-    stage, fraction = "public", None
+    stage = "public"
 
     def run(self, synthesis: Synthesis, data: PrivateData, budget: Budget) -> Synthesis:
-        if data.public is None:
-            return synthesis
         _recode(data, self.most_bins)
         if available := data.stages.budget(LENDER).rho:
             rho = min((TRUST_SIGNAL / data.noisy_rows) ** 2 / 2, MOST_BORROWED * available)
@@ -37,8 +42,7 @@ class PublicStart(Step):
         return replace(synthesis, pool=Pool.independent(data.proportions, data.pool_size, data.rng))
 
     def refit(self, synthesis: Synthesis, data: PrivateData) -> Synthesis:
-        if data.public is not None:
-            _recode(data, None)
+        _recode(data, None)
         return synthesis
 
 
@@ -64,10 +68,10 @@ def _recode(data: PrivateData, most_bins: int | None) -> None:
     data.recode(replace(recoded, findings=columns.findings, public=public))
 
 
-class PublicMix(Step):
+class PublicMix(_PublicStep):
     """One noisy score says how much of the pool should be the public rows themselves."""
 
-    stage, fraction = TRUST, None
+    stage = TRUST
 
     def run(self, synthesis: Synthesis, data: PrivateData, budget: Budget) -> Synthesis:
         if not budget.rho or not (public := _public_pool(synthesis, data)):

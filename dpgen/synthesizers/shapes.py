@@ -77,7 +77,9 @@ def _rows(synthesis: Synthesis, data: PrivateData) -> Table:
 
 def _pairs(data: PrivateData) -> Iterator[tuple[int, ...]]:
     """Those whose dependence the model may know."""
-    yield from combinations(list(data.columns.numbers)[:FEW_NUMBERS], 2)
+    first = sorted(range(len(data.sizes)), key=lambda at: at not in data.columns.numbers)
+    count = min(max(len(data.columns.numbers), 2), FEW_NUMBERS)
+    yield from combinations(sorted(first[:count]), 2)
     for measured in data.columns.joint(data.measurements):
         yield from combinations(sorted(measured.statistic.columns), 2)
 

@@ -83,6 +83,10 @@ class Step(ABC):
         """As much of its fraction as it can use on so many rows. A fraction of 1 has ρ = `unit`."""
         return fraction
 
+    def applies(self, data: PrivateData) -> bool:
+        """If not, the run passes over it."""
+        return True
+
     @abstractmethod
     def run(self, synthesis: Synthesis, data: PrivateData, budget: Budget) -> Synthesis:
         """Spend the budget."""

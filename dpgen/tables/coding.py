@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dpgen.common.kernels import count_up_to, kernel, threaded
 from dpgen.common.storing import storable
 from dpgen.common.types import Bools, Floats, Ints
 from dpgen.tables.cells import missing_values
@@ -15,12 +16,26 @@ from dpgen.tables.schema import Category, Number, Schema
 from dpgen.tables.table import Table
 
 CODE = np.int16
+MOST_KEY_STEPS = 1_024
 
 
 def locate(numbers: Floats, column: Number, edges: Ints) -> Ints:
     """Each number's interval between `edges`, in ticks. A missing one goes past the last."""
-    intervals = np.searchsorted(edges[1:-1], column.to_ticks(numbers), side="right")
-    return np.where(np.isnan(numbers) & column.nullable, len(edges) - 1, intervals)
+    intervals, inner = np.empty(len(numbers), np.int32), np.array(edges[1:-1], dtype=float)
+    ticks = float(column.scale), float(column.first_tick), float(column.last_tick)
+    blank = len(edges) - 1 if column.nullable else np.searchsorted(inner, ticks[1], "right")
+    _locate(np.array(numbers, float, copy=None, order="C"), ticks, inner, int(blank), intervals)
+    return intervals
+
+
+@kernel
+def _locate(
+    numbers: Floats, ticks: tuple[float, float, float], edges: Floats, blank: int, intervals: Ints
+) -> None:
+    scale, first, last = ticks
+    for row in range(len(numbers)):
+        interval = count_up_to(edges, min(max(np.rint(numbers[row] * scale), first), last))
+        intervals[row] = blank if np.isnan(numbers[row]) else interval
 
 
 @storable
@@ -54,10 +69,8 @@ class Bins:
         # Each bin's masses sum to 1 here, so a nearly empty one is not lost to rounding.
         mass = self.mass / np.add.reduceat(self.mass, self.starts[:-1]).repeat(np.diff(self.starts))
         cumulative = np.r_[0, np.cumsum(mass)]
-        first, stop = self.starts[bins], self.starts[bins + 1]
-        wanted = cumulative[first] + levels * (cumulative[stop] - cumulative[first])
-        cells = np.clip(np.searchsorted(cumulative, wanted, side="right") - 1, first, stop - 1)
-        within = (wanted - cumulative[cells]) / mass[cells]
+        given = cumulative, mass.astype(float), self.starts.astype(np.int64)
+        cells, within = _cells_at(*given, bins.astype(np.int64), levels.astype(float))
         ticks = _between(self.edges, cells, within)
         if self.grid.period == 1:
             return ticks
@@ -68,9 +81,23 @@ class Bins:
         return np.where(is_point, self.grid.point(_between(ranks, cells, within)), ticks)
 
 
+@kernel
+def _cells_at(
+    cumulative: Floats, mass: Floats, starts: Ints, bins: Ints, levels: Floats
+) -> tuple[Ints, Floats]:
+    """The cell at each level of a bin, and how far into the cell that lies."""
+    cells, within = np.empty_like(bins), np.empty_like(levels)
+    for row in range(len(bins)):
+        first, stop = starts[bins[row]], starts[bins[row] + 1]
+        wanted = cumulative[first] + levels[row] * (cumulative[stop] - cumulative[first])
+        cells[row] = cell = first + count_up_to(cumulative[first + 1 : stop], wanted)
+        within[row] = (wanted - cumulative[cell]) / mass[cell]
+    return cells, within
+
+
 def _between(edges: Ints, cells: Ints, fractions: Floats) -> Ints:
-    widths = np.diff(edges)[cells]
-    return edges[cells] + np.clip(fractions * widths, 0, widths - 1).astype(np.int64)
+    widths = np.diff(edges).astype(float).take(cells)
+    return edges.take(cells) + np.minimum(fractions * widths, widths - 1).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -148,14 +175,17 @@ class Coding:
 
     def encode(self, table: Table) -> Ints:
         codes = np.empty(table.values.shape, dtype=CODE, order="F")
-        for at in range(len(self.sizes)):
+
+        def fill(at: int) -> None:
             codes[:, at] = self.encode_column(at, table.values[:, at])
+
+        threaded(fill, range(len(self.sizes)), codes.size)
         return codes
 
     def encode_column(self, at: int, values: Floats) -> Ints:
         name, column = list(self.schema.columns.items())[at]
         if isinstance(column, Category):
-            return np.nan_to_num(values, nan=self.sizes[at] - 1).astype(CODE)
+            return np.where(np.isnan(values), self.sizes[at] - 1, values).astype(CODE)
         bins = self.bins[name]
         return locate(values, column, bins.edges[bins.starts])
 
@@ -177,16 +207,14 @@ class Coding:
         self, at: int, codes: Ints, rng: np.random.Generator, levels: Floats | None = None
     ) -> Floats:
         name, column = list(self.schema.columns.items())[at]
-        values, present = np.full(len(codes), np.nan), codes < self.sizes[at] - column.nullable
-        cells = codes[present]
         if isinstance(column, Category):
-            values[present] = cells
-        else:
-            if levels is None:
-                levels = stratified_levels(codes, rng.random(len(codes)), rng)
-            ticks = self.bins[name].quantiles(cells, levels[present])
-            values[present] = column.from_ticks(self._off_missing_words(ticks, column))
-        return values
+            return self.ends(name)[:, 0].take(codes)
+        if levels is None:
+            levels = stratified_levels(codes, rng.random(len(codes)), rng)
+        bins = self.bins[name]
+        ticks = bins.quantiles(codes.clip(0, len(bins) - 1), levels)
+        values = column.from_ticks(self._off_missing_words(ticks, column))
+        return np.where(codes < len(bins), values, np.nan) if column.nullable else values
 
     def _off_missing_words(self, ticks: Ints, column: Number) -> Ints:
         """Where 99 stands for a missing value, a drawn 99 would be read back as one."""
@@ -206,8 +234,25 @@ def stratified_levels(bins: Ints, keys: Floats, rng: np.random.Generator) -> Flo
 
     They rise with the `keys`, which lie from 0 to 1.
     """
-    order = np.argsort(bins + keys / 2)
     counts = np.bincount(bins)
-    ranks = np.empty(len(bins))
-    ranks[order] = np.arange(len(bins)) - np.repeat(np.cumsum(counts) - counts, counts)
-    return (ranks + rng.random(len(bins))) / counts[bins]
+    # Rows are ranked by their keys' first digits alone, which takes no comparisons.
+    steps = int(np.clip(4 * len(bins) // max(len(counts), 1), 1, MOST_KEY_STEPS))
+    return _ranked(bins.astype(np.int64), keys.astype(float), counts, steps, rng.random(len(bins)))
+
+
+@kernel
+def _ranked(bins: Ints, keys: Floats, counts: Ints, steps: int, uniforms: Floats) -> Floats:
+    """A counting sort. Each row gets its rank in its bin plus its uniform, over the bin's rows."""
+    places, ranks = np.empty_like(bins), np.zeros(len(counts) * steps, np.int32)
+    for row in range(len(bins)):
+        places[row] = bins[row] * steps + min(max(int(keys[row] * steps), 0), steps - 1)
+        ranks[places[row]] += 1
+    for first in range(0, len(ranks), steps):
+        before = 0
+        for place in range(first, first + steps):
+            ranks[place], before = before, before + ranks[place]
+    levels = np.empty_like(uniforms)
+    for row in range(len(bins)):
+        levels[row] = (ranks[places[row]] + uniforms[row]) / counts[bins[row]]
+        ranks[places[row]] += 1
+    return levels

@@ -124,7 +124,6 @@ def test_times_within_a_day_rise_and_whole_people_may_miss_the_rows_asked_for(tr
     ("options", "message"),
     [
         *(({"method": name}, "cannot release histories") for name in METHODS if name != DEFAULT),
-        ({"public": panel(5)}, "public: does not go with"),
         ({"schema": with_history(PANEL, order="wave")}, "'wave' is not a column"),
     ],
 )

@@ -21,7 +21,7 @@ from tests.support import FITTED_METHODS, QUICK, SCHEMA, patients, recomputed_ep
 def test_each_method_spends_its_budget_and_no_more(train, method):
     run = train(method=method, rows=77)
     assert run.synthetic.shape == (77, 5)
-    stages = set(method_class(method)().fractions) - {"moments"}  # which 500 rows cannot afford
+    stages = set(method_class(method)().fractions) - {"moments", "shapes"}  # on only 500 rows
     assert {spend["stage"] for spend in run.privacy["spends"]} - {"structure", "means"} == stages
     assert run.privacy["epsilon"] == 1
     assert recomputed_epsilon(run.privacy) <= 1
@@ -171,6 +171,7 @@ def test_a_stage_with_no_share_is_left_out_and_the_rest_spend_it_all(train, left
     assert stages - {"means"} == {*method_class("boosted-gan")().fractions, "structure"} - {
         *left_out,
         "moments",
+        "shapes",
     }
     assert 0.9999 < recomputed_epsilon(privacy, [privacy["order"]]) <= 1
 
@@ -178,7 +179,8 @@ def test_a_stage_with_no_share_is_left_out_and_the_rest_spend_it_all(train, left
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"budget": {"gan": 0}}, "boosting needs the GAN"),
+        ({"budget": {"gan": 0, "boosting": 0.1}}, "boosting needs the GAN"),
+        ({"budget": {"gan": 0}, "boosting": {"rounds": 5}}, "boosting needs the GAN"),
         ({"budget": {"gan": 1e-300}}, "0, or at least"),
         ({"budget": {"boosting": 0}, "method": "pgb"}, "only boosted-gan"),
         ({"workload": {"sets": [["age", "wart"]]}}, "'wart' is not a column"),
