@@ -14,15 +14,14 @@ from dpgen.common.files import make_folder
 from dpgen.common.settings import Seed, Settings
 from dpgen.common.types import PathLike
 from dpgen.estimation.drawing import Where, parse_where
-from dpgen.evaluation.verification import verification
 from dpgen.gan.networks import MakeDiscriminator, MakeGenerator
-from dpgen.release.config import MAX_ROWS, ConfigSource, Rows, load_config
+from dpgen.release.config import MAX_HELD_ROWS, MAX_ROWS, ConfigSource, Rows, load_config
 from dpgen.release.folder import copy_run
 from dpgen.release.refit import refit_run
 from dpgen.release.stored import MANIFEST, PRIVACY, read_run
 from dpgen.report.progress_bar import progress_bar
 from dpgen.report.run_page import run_page
-from dpgen.tables.export import check_export, export
+from dpgen.tables.export import check_export, export, is_streamed
 from dpgen.tables.linked import Linked
 from dpgen.tables.linked_write import to_frames
 
@@ -115,18 +114,28 @@ def sample(
     `where` maps columns to a value, a range such as "40..60", None for a blank, or a list of
     those. With `out`, the rows are also written to that new .csv, .parquet, .xlsx or .sqlite file.
     Linked tables go to a folder, or to one of the last two.
+
+    More than 20 million rows need a .csv or .parquet file as `out`. They are not held in memory,
+    so only their number is returned.
     """
     options = _SampleOptions.from_options({"rows": rows, "seed": seed})
     stored = (run if isinstance(run, Run) else Run(run))._stored
     conditions = [] if where is None else parse_where(where, stored.schema)
+    count = options.rows or min(stored.noisy_rows, MAX_ROWS)
+    is_long = count > MAX_HELD_ROWS and bool(options.rows or stored.schema.is_one_table)
+    if is_long and not (out and stored.schema.is_one_table and is_streamed(Path(out))):
+        problem = "can only be written to a .csv or .parquet file, and of a single table."
+        raise OptionError("rows", f"over {MAX_HELD_ROWS:,} {problem}")
     if out is not None:
-        check_export(
-            Path(out), options.rows or min(stored.noisy_rows, MAX_ROWS), stored.schema.is_linked
-        )
+        check_export(Path(out), count, stored.schema.is_linked)
         if Path(out).exists():
             raise OptionError("out", f"{out} already exists and is never overwritten.")
         make_folder(Path(out).parent)
     rng = np.random.default_rng(options.seed)
+    if is_long and out:
+        blocks = stored.blocks_for_totals(count, rng, conditions)
+        export(next(blocks), Path(out), blocks)
+        return count
     table = stored.drawn_for_totals(options.rows, rng, conditions)
     if out is not None:
         check_export(Path(out), len(table), stored.schema.is_linked)  # the count was one of people
@@ -182,6 +191,8 @@ def verify(run: Run | PathLike) -> dict[str, Any]:
     Args:
         run: A run, or its folder.
     """
+    from dpgen.evaluation.verification import verification  # dp-accounting is slow to load
+
     path = run.path if isinstance(run, Run) else Path(run)
     if not any((path / name).is_file() for name in (PRIVACY, MANIFEST)):
         raise InputError(f"{path} is not a run folder: it has neither {PRIVACY} nor {MANIFEST}.")

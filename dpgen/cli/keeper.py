@@ -138,7 +138,8 @@ def declare_sample(parser: ArgumentParser) -> None:
 def run_sample(**options: Any) -> None:
     drawn = dpgen.sample(**options)
     tables = drawn if isinstance(drawn, dict) else {"": drawn}
-    counts = (f"{len(rows):,} rows{name and f' of {name}'}" for name, rows in tables.items())
+    sizes = {name: rows if isinstance(rows, int) else len(rows) for name, rows in tables.items()}
+    counts = (f"{size:,} rows{name and f' of {name}'}" for name, size in sizes.items())
     print(f"Wrote {', '.join(counts)} to {options['out']}.")
 
 

@@ -4,6 +4,8 @@ Values stay text here: the API checks them.
 """
 
 import argparse
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -19,11 +21,15 @@ from dpgen.version import VERSION
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 # NumPy's and PyTorch's idle threads would spin, each on the cores that the other needs.
 THREADS = {"OPENBLAS_NUM_THREADS": "1", "GOMP_SPINCOUNT": "3000"}
+COLLECTED_AFTER = 100_000  # new objects
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if "numpy" not in sys.modules:  # both read these once, as they load
         os.environ.update(THREADS | dict(os.environ))
+        # The libraries make a million objects that last, which Python would search again and again.
+        gc.set_threshold(COLLECTED_AFTER)
+        atexit.register(gc.freeze)
     options = vars(build_parser().parse_args(sys.argv[1:] if arguments is None else arguments))
     try:
         with _notes_on_console():

@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dpgen.common.types import Bools, Floats, Ints
 from dpgen.common.kernels import in_spans
+from dpgen.common.types import Bools, Floats, Ints
 from dpgen.estimation.gibbs_kernel import LANES, Layout, redraw_codes
-from dpgen.statistics.cell_kernels import CellPlan
 from dpgen.statistics.counting import CellFinder, Grouped, chunks, is_compiled
 from dpgen.statistics.marginal import Axis, Marginal
 
@@ -79,7 +78,9 @@ class _Conditional:
         self, grouped: Grouped, tables: Sequence[Tensor], latents: Tensor, uniforms: Tensor
     ) -> Tensor:
         every = list(self.terms.values())
-        firsts, slots = ([0, *accumulate(v)] for v in (map(torch.numel, tables), (e.width for e in every)))
+        firsts, slots = (
+            [0, *accumulate(v)] for v in (map(torch.numel, tables), (e.width for e in every))
+        )
         terms = [
             (first + start * each.width, each.width, slot)
             for each, first, slot in zip(every, firsts, slots, strict=False)
@@ -144,7 +145,9 @@ class GibbsSampler:
         grouped = Grouped([a for each in terms for other in each.others for a in other.axes], codes)
         for column in order:
             uniforms = torch.rand(rows, generator=self._rng, device=device)
-            codes[column] = self._conditionals[column].drawn(grouped, self._values, latents, uniforms)
+            codes[column] = self._conditionals[column].drawn(
+                grouped, self._values, latents, uniforms
+            )
             grouped.update(column, codes[column])
 
 

@@ -68,7 +68,9 @@ class Mixture:
             own = generators[block]
 
             def decode(codes: Ints) -> Floats:
-                return self.coding.decode(codes, own, names, within.levels(codes, own, places)).values
+                return self.coding.decode(
+                    codes, own, names, within.levels(codes, own, places)
+                ).values
 
             rows = slice(block, None, blocks)  # a fair sample, as its rows are ranked together
             part = np.asfortranarray(codes[rows])

@@ -41,6 +41,12 @@ class Pool:
         codes = torch.empty(len(logs), rows, dtype=torch.int16, device=device)
         for column, block in enumerate(logs):
             uniforms = torch.from_numpy(rng.random(rows, dtype=np.float32)).to(device)
+            if len(block) == 1:  # one search for all rows
+                cumulative = block[0].softmax(dim=0).cumsum(dim=0)
+                codes[column] = torch.searchsorted(
+                    cumulative[:-1], uniforms * cumulative[-1], right=True
+                )
+                continue
             for chunk in chunks(rows, block.shape[1], device):
                 codes[column, chunk] = inverse_cdf(block[latents[chunk]], uniforms[chunk])
         return cls(codes.cpu().numpy().T, np.full(rows, 1 / rows), latents.cpu().numpy(), logs)

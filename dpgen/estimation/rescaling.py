@@ -18,7 +18,7 @@ def standing_for(drawn: Drawn, units: float, rng: np.random.Generator) -> Drawn:
     return _scaled(drawn, units / len(drawn), rng)
 
 
-def as_modelled(written: Drawn, units: int) -> Drawn:
+def as_modelled(written: Drawn, units: float) -> Drawn:
     """With the weights back on the scale that was measured, from that of `standing_for`."""
     return _scaled(written, len(written) / units, np.random.default_rng(0))
 

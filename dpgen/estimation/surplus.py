@@ -84,22 +84,29 @@ class Surplus:
         kept = np.hstack([each.vectors.cpu().numpy() for each, _ in scores]) if scores else None
         return marginals, [*parts, *scores], kept
 
-    def chosen(self, count: int, rng: np.random.Generator) -> Table:
-        """So many rows in random order, which match the weights better than chance would."""
+    def chosen(self, count: int, rng: np.random.Generator, anew: bool = False) -> Table:
+        """So many rows in random order, which match the weights better than chance would.
+
+        A row that is drawn again gets other values in the same bins, if they keep the rules. With
+        `anew`, every row does, as an earlier draw has used them.
+        """
         halvings = halvings_for(count)
         drawn = systematic(self.mixture.weights, count << halvings, rng)
-        scores = None if self.scores is None or not halvings else self.scores[drawn]
-        drawn = drawn[balanced_part(self.rows.take(drawn), halvings, rng, scores)]
-        table = self.rows.take(drawn)
-        # A row that is drawn again gets other values in the same bins, if they keep the rules.
-        again = 1 + np.flatnonzero(np.diff(drawn) == 0)
-        values, broken = tried_values(
+        if halvings:
+            scores = None if self.scores is None else self.scores[drawn]
+            drawn = drawn[balanced_part(self.rows.take(drawn), halvings, rng, scores)]
+        order = rng.permutation(count)
+        drawn, is_again = drawn[order], np.r_[False, np.diff(drawn) == 0][order] | anew
+        fresh, broken = tried_values(
             self.mixture.modelling,
             lambda codes: self.mixture.decoded(codes, rng).values,
-            self.mixture.codes[drawn[again]],
+            self.mixture.codes[drawn[is_again]],
         )
-        table.values[np.delete(again, broken)] = np.delete(values, broken, axis=0)
-        return table.take(rng.permutation(count))
+        fresh[broken] = self.rows.values[drawn[is_again][broken]]
+        if anew:
+            return Table(self.rows.schema, fresh)
+        lines = np.where(is_again, len(self.rows) + is_again.cumsum() - 1, drawn)
+        return Table(self.rows.schema, np.hstack([self.rows.values.T, fresh.T]).take(lines, 1).T)
 
 
 def _is_plain_sum(statistic: Statistic, columns: Columns) -> bool:

@@ -93,7 +93,9 @@ class _Pull:
 
 
 @kernel
-def _add_pull(values: Floats, codes: Ints, scores: Floats, centres: Floats, weights: Floats) -> None:
+def _add_pull(
+    values: Floats, codes: Ints, scores: Floats, centres: Floats, weights: Floats
+) -> None:
     for row in range(len(codes)):
         pull = (scores[row] - centres[codes[row]]) * weights[codes[row]]
         values[row] += 0.0 if np.isnan(pull) else pull
@@ -118,7 +120,9 @@ class WithinBins:
             for at, partners in self.partners.items():
                 own, others = codes[:, at], [scores[partner] for partner in partners]
                 spread = scales[at].scores(own, rng.random(len(own)))
-                self.pulls[at] = _Pull.fitted(own, spread, np.column_stack(others), coding.sizes[at])
+                self.pulls[at] = _Pull.fitted(
+                    own, spread, np.column_stack(others), coding.sizes[at]
+                )
                 scores[at] = scales[at].scores(own, self._levels(at, own, others, rng))
         return self
 

@@ -69,7 +69,7 @@ def error_bounds(record: Record, codes: Ints, noised: bool) -> list[ErrorBound]:
 def _distinct(codes: Ints, pair: tuple[int, ...], sizes: Sequence[int]) -> tuple[Ints, Floats]:
     """A row for each combination of the pair's codes that occurs, and its proportion."""
     shape = [sizes[at] for at in pair]
-    counts = np.bincount(np.ravel_multi_index(tuple(codes[:, pair].T), shape))
+    counts = np.bincount(codes[:, pair[0]] * np.int32(shape[1]) + codes[:, pair[1]])
     rows = np.zeros((np.count_nonzero(counts), len(sizes)), dtype=int)
     rows[:, pair] = np.transpose(np.unravel_index(np.flatnonzero(counts), shape))
     return rows, counts[counts > 0] / len(codes)

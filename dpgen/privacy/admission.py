@@ -9,11 +9,13 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from dataclasses import is_dataclass
 from types import UnionType
+from typing import cast
 
 import numpy as np
 
 from dpgen.common.errors import InputError
 from dpgen.common.storing import stored_fields
+from dpgen.privacy.streamed_units import AnyUnits
 from dpgen.statistics import link_patterns
 from dpgen.statistics.contrast import Contrast
 from dpgen.statistics.group_totals import CLUSTERS, STRATA, GroupTotals
@@ -36,7 +38,7 @@ _LIBRARIES = ("dpgen", "builtins", "numpy", "torch")
 _PLAIN = (bool, int, float, str, type(None))
 
 
-def admit(given: object, units: Units) -> None:
+def admit(given: object, units: AnyUnits) -> None:
     """Refuse it unless all its parts are safe. This looks at no row."""
     waiting, seen = [given], {}
     while waiting:
@@ -76,7 +78,7 @@ def _require_built_in(part: object) -> None:
         raise InputError(f"{name} is your own code, and is never run on real rows. Tabulate it.")
 
 
-def _fits(part: object, units: Units) -> bool:
+def _fits(part: object, units: AnyUnits) -> bool:
     if isinstance(part, Statistic) and not _are_numbers(part.clip):
         return False
     if isinstance(part, Histogram | Ranges | LinearBins) and not _has_rising_edges(part):
@@ -99,13 +101,14 @@ def _fits(part: object, units: Units) -> bool:
     if isinstance(part, Condition):
         return isinstance(part.missing, bool | np.bool_) and _are_pairs(part.spans)
     if isinstance(part, Modelling):
-        return _are_alike(part.written, units.rows.schema)
+        return _are_alike(part.written, units.schema)
     if isinstance(part, Coding):
         return units.modelling is not None and _are_alike(part.schema, units.modelling.schema)
     if isinstance(part, Tally | Distances | Breakers | LinkPattern):
-        return (
-            units.linked is not None and units.coding is not None and _fits_links(part, units.whole)
+        has_links = (
+            isinstance(units, Units) and units.linked is not None and units.coding is not None
         )
+        return has_links and _fits_links(part, cast(Units, units).whole)
     return True
 
 

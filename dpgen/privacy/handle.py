@@ -6,6 +6,8 @@ a sensitivity: each bounds one unit's effect itself, whatever it is given.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -30,9 +32,10 @@ from dpgen.privacy.isolation import isolated
 from dpgen.privacy.journal import Public
 from dpgen.privacy.ledger import Budget
 from dpgen.privacy.products import noisy_products
+from dpgen.privacy.streamed_units import AnyUnits
 from dpgen.privacy.teachers import Teachers, VotePlan
 from dpgen.statistics.candidates import ColumnSet
-from dpgen.statistics.counting import CPU, by_column, counts_of
+from dpgen.statistics.counting import CPU, counts_of
 from dpgen.statistics.group_totals import GroupTotals
 from dpgen.statistics.link_patterns import LinkPattern, breakers
 from dpgen.statistics.marginal import CodedRows, Marginal
@@ -41,9 +44,12 @@ from dpgen.statistics.products import Products
 from dpgen.statistics.statistic import Measurement, Partition, S
 from dpgen.statistics.strategy import STRATEGY_WEIGHT
 from dpgen.statistics.tally import Tally, shared_counts
+from dpgen.statistics.traits import CodedUnits
 from dpgen.statistics.units import Units
 from dpgen.tables.coding import Coding
 from dpgen.tables.modelling import Modelling
+
+COUNTED_ROWS = 2**20  # at once
 
 
 class PrivateUnits:
@@ -55,7 +61,7 @@ class PrivateUnits:
 
     def __init__(
         self,
-        units: Units,
+        units: AnyUnits,
         curator: Curator,
         measurements: list[Measurement[Any]] | None = None,
         device: torch.device = CPU,
@@ -97,11 +103,14 @@ class PrivateUnits:
         units, curator, about = self._units, self._curator, statistic.role
         with isolated(), np.errstate(all="ignore"):  # whether a row overflows is private
             if isinstance(statistic, Partition):
-                sums, sd = curator.counts(statistic.counts(units), budget, about)
+                sums, sd = curator.counts(self._in_cells(statistic), budget, about)
             elif isinstance(statistic, Products):
                 sums, sd = noisy_products(units, statistic, curator, budget, self._device)
             else:
-                chunks = (chunk / statistic.clip for chunk in statistic.unclipped(units))
+                vectors = chain.from_iterable(
+                    map(statistic.unclipped, units.blocks(statistic.reads))
+                )
+                chunks = (chunk / statistic.clip for chunk in vectors)
                 given = statistic.size, budget, about
                 if isinstance(statistic, GroupTotals):
                     groups = units.groups_at(statistic.level)
@@ -114,9 +123,14 @@ class PrivateUnits:
     def measure_interactions(self, marginal: Marginal, budget: Budget) -> Measurement[Marginal]:
         """As `measure`, where each column's own counts are known already."""
         admit(marginal, self._units)
-        counts = marginal.counts(self._units).reshape(marginal.shape)
+        counts = self._in_cells(marginal).reshape(marginal.shape)
         noisy, sd = self._curator.interactions(counts, budget, f"interactions, {marginal.role}")
         return self._kept(Measurement(marginal, noisy.ravel(), sd, STRATEGY_WEIGHT, budget.stage))
+
+    @property
+    def _whole(self) -> CodedUnits:
+        assert isinstance(self._units, Units)  # others have no rows below them, and admit no call
+        return self._units.whole
 
     def _kept(self, measured: Measurement[S]) -> Measurement[S]:
         """Add one to the list. Its sums are stored as they were drawn, so they are read-only."""
@@ -124,15 +138,30 @@ class PrivateUnits:
         self.measurements.append(measured)
         return measured
 
+    def _in_cells(self, partition: Partition) -> Floats:
+        """Its true counts."""
+        if type(partition) is Marginal:
+            return self._in_marginals([partition])[0]
+        return np.sum([*map(partition.counts, self._units.blocks(partition.reads))], axis=0)
+
+    def _in_marginals(self, marginals: Sequence[Marginal]) -> list[Floats]:
+        totals = [np.zeros(each.size) for each in marginals]
+        for codes in self._codes_by_column:
+            ones = torch.ones(codes.shape[1], dtype=torch.float64, device=self._device)
+            for total, counts in zip(totals, counts_of(marginals, codes, ones), strict=True):
+                total += counts
+        return totals
+
+    @cached_property
+    def _codes_by_column(self) -> Sequence[torch.Tensor]:
+        """On the device, in blocks. On the CPU they are no copy."""
+        return torch.from_numpy(self._units.codes.T).to(self._device).split(COUNTED_ROWS, dim=1)
+
     def _counts(self, sets: Sequence[ColumnSet]) -> Floats:
         """The true counts of all their marginals, end to end."""
         if new := [each for each in sets if each not in self._true_counts]:
             admit(new, self._units)
-            codes = by_column(self._units.codes, self._device)
-            ones = torch.ones(len(self._units), dtype=torch.float64, device=self._device)
-            for each, finest in zip(
-                new, counts_of([e.finest for e in new], codes, ones), strict=True
-            ):
+            for each, finest in zip(new, self._in_marginals([e.finest for e in new]), strict=True):
                 self._true_counts[each] = each.counts(finest).astype(np.int32)
         return np.concatenate([self._true_counts[each] for each in sets])
 
@@ -174,7 +203,7 @@ class PrivateUnits:
         if len({tally.table for tally in tallies}) != 1 or not rows >= 1:
             raise ValueError("the tallies must be of one table, and a unit may have a row or more")
         with isolated(), np.errstate(all="ignore"):
-            true = shared_counts(sets, self._units.whole, rows)
+            true = shared_counts(sets, self._whole, rows)
         scoring = scaled_to_lines(estimates, true, tallies), tolerances, discounts, weights
         return MarginalChoice(errors(true, tallies, *scoring) / 2, tallies, self._curator)
 
@@ -183,19 +212,20 @@ class PrivateUnits:
         admit(patterns, self._units)
         require_kind(patterns, LinkPattern)
         with np.errstate(all="ignore"):
-            counts = [breakers(each, self._units.whole.linked).sum() for each in patterns]
+            counts = [breakers(each, self._whole.linked).sum() for each in patterns]
         return PatternChoice(np.array([*counts, 0], dtype=float), patterns, self._curator)
 
     def choice_of_pattern(self, patterns: Sequence[Pattern]) -> PatternChoice:
         """Among the patterns and, last, a choice that has no exceptions. A row adds 0 or 1."""
         admit(patterns, self._units)
-        counts = np.array([*exceptions(patterns, self._units.modelled), 0], dtype=float)
+        blocks = (each.modelled for each in self._units.blocks())
+        counts = np.array([*exceptions(patterns, blocks), 0], dtype=float)
         return PatternChoice(counts, patterns, self._curator)
 
     def select_family(self, families: Sequence[Marginal], budget: Budget) -> int:
         """The index of a marginal whose last column depends much on its others."""
         admit(families, self._units)
-        tables = (family.counts(self._units).reshape(-1, family.shape[-1]) for family in families)
+        tables = (self._in_cells(each).reshape(-1, each.shape[-1]) for each in families)
         scores = np.array(list(map(dependence, tables)))
         return self._curator.choose(scores, 4.0, budget, about(families))
 

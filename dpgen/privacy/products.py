@@ -8,14 +8,14 @@ from dpgen.privacy.curator import Curator
 from dpgen.privacy.isolation import isolated
 from dpgen.privacy.ledger import Budget
 from dpgen.privacy.mechanisms import SubsampledGaussian
+from dpgen.privacy.streamed_units import AnyUnits
 from dpgen.statistics.products import Products
-from dpgen.statistics.units import Units
 
 
 @isolated()
 @torch.no_grad()
 def noisy_products(
-    units: Units, products: Products, curator: Curator, budget: Budget, device: torch.device
+    units: AnyUnits, products: Products, curator: Curator, budget: Budget, device: torch.device
 ) -> tuple[Floats, float]:
     """One DP-SGD step of the quadratic discriminator, scaled up to all rows; and the noise's sd."""
     features, clip = products.features(units.sizes, device).bounded(), products.clip

@@ -82,6 +82,10 @@ class Ranking(Statistic):
     def is_fitted(self) -> bool:
         return bool(self.built_in or self.own)
 
+    @property
+    def reads(self) -> tuple[int, ...]:
+        return ()
+
     def unclipped(self, units: Units) -> Iterator[Floats]:
         networks = self.own or [each.network() for each in self.built_in]
         for outputs in guarded_outputs(networks, units.codes, units.sizes):

@@ -7,17 +7,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 import torch
 
 from dpgen.common.errors import quote
+from dpgen.common.logs import counts_summed
 from dpgen.common.types import Ints
 from dpgen.privacy.curator import Curator
 from dpgen.privacy.handle import PrivateUnits
 from dpgen.privacy.holdout import save_holdout
 from dpgen.privacy.ledger import Budget, Ledger
+from dpgen.privacy.packed import PackedTable
+from dpgen.privacy.streamed_units import AnyUnits, StreamedUnits
 from dpgen.regression.model import Model
 from dpgen.statistics.contribution import contribution, tell_of_constants
 from dpgen.statistics.counting import CPU
@@ -30,13 +33,15 @@ from dpgen.tables.linked_checks import linked_under
 from dpgen.tables.linked_read import read_linked
 from dpgen.tables.links import lowest_of_each
 from dpgen.tables.modelling import Modelling
-from dpgen.tables.read import read_private
+from dpgen.tables.read import can_stream, read_private, stream_private
 from dpgen.tables.schema import Schema
-from dpgen.tables.source import Dialect
+from dpgen.tables.source import Dialect, check_size
 from dpgen.tables.stores import LinkedSource
 from dpgen.tables.table import Table, TableSource, under
 
 log = logging.getLogger(__name__)
+
+Held: TypeAlias = Table | Linked | PackedTable
 
 LONE_VALUE_CHANCE = 1e-9
 # The δ set aside pays for so many tries at each column, as a kill can lose an answer.
@@ -50,21 +55,19 @@ class PrivateTable:
     Only a history and linked tables keep its other rows.
     """
 
-    def __init__(
-        self, table: Table | Linked, curator: Curator, persons: Ints | None = None
-    ) -> None:
+    def __init__(self, table: Held, curator: Curator, persons: Ints | None = None) -> None:
         self.schema, self._curator = table.schema, curator
         self.measurements: list[Measurement[Any]] = []
         self._spent_before = curator.ledger.spent
         self._save_held: Callable[[Schema], None] | None = None
         self._fingerprint = _fingerprint(table, persons)
-        self._units: Table | Linked = table
+        self._units: Held = table
         self._groups = table.groups
         if isinstance(table, Linked):
             curator.ledger.neighbours = "add or remove one unit"
             draws = {name: curator.uniform_draws(table.size(name)) for name in table.layouts}
             self._units = replace(table, draws=draws)
-        elif persons is not None:
+        elif isinstance(table, Table) and persons is not None:
             curator.ledger.neighbours = "add or remove one person"
             own = curator.uniform_draws(len(table))
             if table.groups is not None:
@@ -94,6 +97,8 @@ class PrivateTable:
             for model in declared:
                 model.require_defined(units)
             return cls(units, curator)
+        if can_stream(schema):
+            return cls(_streamed(cast(TableSource, source), schema, dialect, declared), curator)
         table, persons = read_private(cast(TableSource, source), schema, dialect)
         for model in declared:
             model.require_defined(table)
@@ -105,9 +110,13 @@ class PrivateTable:
 
     def handle(self, device: torch.device = CPU) -> PrivateUnits:
         """On the units under today's schema. All handles add to one list of measurements."""
-        units = replace(_as_units(self._units), groups=self._groups)
+        units: AnyUnits
+        if isinstance(self._units, PackedTable):
+            units = StreamedUnits(self._units)
+        else:
+            units = replace(_as_units(self._units), groups=self._groups)
         if not self.schema.undeclared:
-            units = replace(units, modelling=Modelling.of(units.rows.schema))
+            units = replace(units, modelling=Modelling.of(units.schema))
         return PrivateUnits(units, self._curator, self.measurements, device)
 
     def tell_keeper(self) -> None:
@@ -120,7 +129,9 @@ class PrivateTable:
         if self._curator.ledger.spent > self._spent_before:
             raise RuntimeError("rows that were measured cannot be given a second budget")
         coins = self._curator.coins(len(self._units), proportion)
-        ledger, held = self._curator.ledger, self._units.take(coins)
+        check_size("the part that is held out", int(coins.sum()), len(self.schema.columns))
+        ledger, taken = self._curator.ledger, self._units.take(coins)
+        held = taken.whole() if isinstance(taken, PackedTable) else taken
         self._units = self._units.take(~coins)
         self._groups = None if self._groups is None else self._groups[~coins]
 
@@ -143,9 +154,13 @@ class PrivateTable:
 
         Every spelling stands alone, so that one row cannot choose how a common value is written.
         """
-        rows = _as_units(self._units).rows
-        cells, spellings = rows.column(name), rows.spellings[name]
-        counts = np.bincount(cells[~np.isnan(cells)].astype(int), minlength=len(spellings))
+        units = self._units
+        blocks = units.blocks([name]) if isinstance(units, PackedTable) else [_as_units(units).rows]
+        counts = np.zeros((), dtype=int)
+        for rows in blocks:
+            cells, spellings = rows.column(name), rows.spellings[name]
+            known = cells[~np.isnan(cells)].astype(int)
+            counts = counts + np.bincount(known, minlength=len(spellings))
         usable = (len(text) <= MAX_CATEGORY_LENGTH for text in spellings)
         each = self._curator.ledger.delta_aside / (THRESHOLD_TRIES * self.schema.unlisted)
         true = dict(compress(zip(spellings, counts.tolist(), strict=True), usable))
@@ -159,13 +174,36 @@ class PrivateTable:
 
     def declare(self, schema: Schema) -> None:
         """Go on under a schema that has the bounds and categories that were lacking."""
-        self.schema, self._units = schema, _under(schema, self._units, "data")
+        if isinstance(units := self._units, PackedTable):
+            with counts_summed():
+                self._units = units.mapped(schema, lambda block: under(schema, block, "data"))
+        else:
+            self._units = _under(schema, units, "data")
+        self.schema = schema
         if self._save_held:
             self._save_held(schema)
 
     def limit_rows(self, schema: Schema) -> None:
         """Go on under the same schema with its `most_rows`."""
+        assert isinstance(self._units, Linked)
         self.schema, self._units = schema, replace(self._units, schema=schema.of_people())
+
+
+def _streamed(
+    source: TableSource, schema: Schema, dialect: Dialect, declared: Sequence[Model]
+) -> Table | PackedTable:
+    """A table of one block stays as it is."""
+    packed, waiting = PackedTable(schema), list[Table]()
+
+    def take(block: Table) -> None:
+        for model in declared:
+            model.require_defined(block)
+        waiting.append(block)
+        while block.start and waiting:
+            packed.add(waiting.pop(0))
+
+    stream_private(source, schema, dialect, take)
+    return waiting[0] if waiting else packed
 
 
 def _as_units(units: Table | Linked) -> Units:
@@ -182,7 +220,9 @@ def _under(schema: Schema, units: Table | Linked, origin: str) -> Table | Linked
     return linked_under(schema.of_people(), units, origin)
 
 
-def _fingerprint(table: Table | Linked, persons: Ints | None) -> str:
+def _fingerprint(table: Held, persons: Ints | None) -> str:
+    if isinstance(table, PackedTable):
+        return hashlib.sha256(json.dumps(table.spellings).encode() + table.digest).hexdigest()
     if isinstance(table, Linked):
         arrays = [*table.cells.values(), *(layout.lengths for layout in table.layouts.values())]
     else:

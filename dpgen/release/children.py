@@ -9,7 +9,7 @@ from dpgen.common.errors import OptionError
 from dpgen.common.types import Floats, Ints
 from dpgen.estimation.links.model import LinkModel
 from dpgen.privacy.handle import PrivateUnits
-from dpgen.release.config import MAX_ROWS
+from dpgen.release.config import MAX_HELD_ROWS
 from dpgen.statistics.histogram import Ranges
 from dpgen.synthesizers.interface import Stages
 from dpgen.synthesizers.links.step import Links
@@ -92,7 +92,7 @@ def sample(
     model: LinkModel, rows: int | None, rng: np.random.Generator, where: Sequence[Condition] = ()
 ) -> Linked:
     """Whole units: by default, the noisy count of them. `rows` counts a history's rows."""
-    most = max(int(MAX_ROWS / (1 + model.rows_a_unit)), 1)
+    most = max(int(MAX_HELD_ROWS / (1 + model.rows_a_unit)), 1)
     if rows is None:
         return model.units(min(model.noisy_units, most), rng, where)
     if model.mixture.modelling.written.is_linked:

@@ -31,7 +31,7 @@ from dpgen.synthesizers.registry import CUSTOM, DEFAULT, METHODS, method_class
 if TYPE_CHECKING:
     from dpgen.synthesizers.method import Method
 
-MAX_ROWS = 20_000_000
+MAX_ROWS, MAX_HELD_ROWS = 200_000_000, 20_000_000  # that are written in blocks, and drawn at once
 MOST_ANALYSES = 20
 LEAST_FRACTION = 1e-3
 NOT_IN_NAMES = "/\\#?%:"  # W&B would refuse them only when the run is over

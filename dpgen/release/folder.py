@@ -3,7 +3,7 @@
 import logging
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, astuple
 from pathlib import Path
@@ -161,11 +161,12 @@ class RunWriter:
     def write_table(self, name: str, table: pd.DataFrame) -> None:
         write_frame(self._file(name), table)
 
-    def write_synthetic(self, table: Table | Linked) -> None:
+    def write_synthetic(self, table: Table | Linked, later: Iterable[Table] = ()) -> None:
+        """`later` has any further blocks of one table."""
         if isinstance(table, Linked):
             self._written.update(write_folder(table, self.path / TABLES))
         else:
-            table.write_csv(self._file(SYNTHETIC))
+            table.write_csv(self._file(SYNTHETIC), later=later)
         self.write_table(CODEBOOK, pd.DataFrame(table.schema.codebook()))
 
     def finish(self, noisy_rows: int, page: Page | None) -> None:

@@ -13,7 +13,7 @@ from dpgen.estimation.drawing import check_rules
 from dpgen.privacy.ledger import Ledger
 from dpgen.privacy.table_ledger import TableLedger
 from dpgen.release import children
-from dpgen.release.config import BudgetConfig, Config
+from dpgen.release.config import MAX_HELD_ROWS, BudgetConfig, Config
 from dpgen.release.folder import enclosing_run, holdout_path
 from dpgen.release.recovery import Recovery
 from dpgen.release.stages import check_steps, default_fractions, planned_fractions, steps_of
@@ -102,6 +102,8 @@ def _check_method(request: Request) -> None:
     kind = config.synthesizer()
     if request.schema.of_people().children:
         children.check(request.schema, method, kind.fits_histories, request.non_private)
+    if not request.schema.is_one_table and (config.rows or 0) > MAX_HELD_ROWS:
+        raise OptionError("rows", f"may be at most {MAX_HELD_ROWS:,}, but for a single table.")
     if request.public is None and kind.public_rows == "required":
         raise OptionError("public", f"{method} needs a public table.")
     if request.public is not None and kind.public_rows == "refused":

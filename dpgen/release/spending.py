@@ -7,12 +7,13 @@ from functools import partial
 import torch
 
 from dpgen.estimation.columns import pooled_count
+from dpgen.estimation.long_draws import in_blocks
 from dpgen.estimation.pool import Pool
 from dpgen.estimation.rescaling import standing_for
 from dpgen.privacy.isolation import full_precision
 from dpgen.privacy.table import PrivateTable
 from dpgen.release import children, domains, orders
-from dpgen.release.config import MAX_ROWS, Config
+from dpgen.release.config import MAX_HELD_ROWS, MAX_ROWS, Config
 from dpgen.release.folder import RunWriter
 from dpgen.release.opening import measure_columns, measure_count
 from dpgen.release.public import modelled_public
@@ -26,6 +27,8 @@ from dpgen.tables.modelling import Modelling
 from dpgen.tables.public_sample import PublicSample
 from dpgen.tables.schema import Schema
 from dpgen.tables.table import Table
+
+CHOOSING = "choosing the rows"
 
 
 @full_precision()
@@ -122,24 +125,46 @@ def write_release(
 
     data.rng = rng = stage_rng(config.seed, "rows")
     rows = config.rows or min(count, MAX_ROWS)
-    written: Table | Linked | None = None
-    with or_left_out("choosing the rows", data.stages.left_out):
-        if synthesis.links:
-            folder.write_links(synthesis.links)
-            written = children.sample(synthesis.links, config.rows, rng)
-        elif synthesis.surplus:
-            # The published estimates follow from the calibrated mixture, so rows aim at them anew.
-            surplus = (
-                Calibration().refit(synthesis, data).surplus
-                if config.analyses
-                else synthesis.surplus
-            )
-            assert surplus is not None
-            written = surplus.chosen(rows, rng)
-    if synthesis.links and not written:
-        with or_left_out("drawing whole units", data.stages.left_out):
-            written = children.sample(replace(synthesis.links, calibrates=False), config.rows, rng)
-    written = standing_for(written or mixture.sample(rows, rng), count, rng)
-    folder.write_synthetic(as_released(written, schema))
+    if written := _whole_units(synthesis, config.rows, data, folder):
+        folder.write_synthetic(as_released(standing_for(written, count, rng), schema))
+    elif schema.is_one_table:
+        blocks = in_blocks(_drawing(synthesis, data, config), rows, schema, count, rng)
+        folder.write_synthetic(next(blocks), blocks)
+    else:
+        paths = _drawing(synthesis, data, config)(min(rows, MAX_HELD_ROWS), False)
+        folder.write_synthetic(as_released(standing_for(paths, count, rng), schema))
     folder.left_out = data.stages.left_out
     return count
+
+
+def _whole_units(
+    synthesis: Synthesis, rows: int | None, data: PrivateData, folder: RunWriter
+) -> Linked | None:
+    """None with no model of the links, or if it fails."""
+    if not synthesis.links:
+        return None
+    with or_left_out(CHOOSING, data.stages.left_out):
+        folder.write_links(synthesis.links)
+        return children.sample(synthesis.links, rows, data.rng)
+    with or_left_out("drawing whole units", data.stages.left_out):
+        return children.sample(replace(synthesis.links, calibrates=False), rows, data.rng)
+    return None
+
+
+def _drawing(
+    synthesis: Synthesis, data: PrivateData, config: Config
+) -> Callable[[int, bool], Table]:
+    """From the calibrated rows or, once that fails, straight from the mixture."""
+    left_out, surplus = data.stages.left_out, synthesis.surplus
+    # The published estimates follow from the calibrated mixture, so rows aim at them anew.
+    if surplus and config.analyses and CHOOSING not in left_out:
+        with or_left_out(CHOOSING, left_out):
+            surplus = Calibration().refit(synthesis, data).surplus
+
+    def draw(rows: int, anew: bool) -> Table:
+        if surplus and CHOOSING not in left_out:
+            with or_left_out(CHOOSING, left_out):
+                return surplus.chosen(rows, data.rng, anew)
+        return data.mixture(synthesis.pool).sample(rows, data.rng)
+
+    return draw

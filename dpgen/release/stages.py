@@ -14,8 +14,8 @@ from dpgen.synthesizers.analyses import DECLARED_FRACTION, TARGET_FRACTION, Anal
 from dpgen.synthesizers.calibration import Calibration
 from dpgen.synthesizers.design import SurveyDesign
 from dpgen.synthesizers.means import Means
-from dpgen.synthesizers.public import PublicStart
 from dpgen.synthesizers.moments import SecondMoments
+from dpgen.synthesizers.public import PublicStart
 from dpgen.synthesizers.steps import Step
 from dpgen.synthesizers.structure import Patterns
 from dpgen.tables.modelling import Modelling

@@ -3,7 +3,7 @@
 import importlib
 import json
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,7 @@ from dpgen.estimation.columns import COUNT, Columns, floored
 from dpgen.estimation.declared import declared_estimates, evidence_of
 from dpgen.estimation.links.fitting import fitted_model
 from dpgen.estimation.links.model import LinkModel
+from dpgen.estimation.long_draws import in_blocks
 from dpgen.estimation.mixture import Mixture
 from dpgen.estimation.rescaling import as_modelled, standing_for
 from dpgen.estimation.surplus import Surplus
@@ -33,7 +34,7 @@ from dpgen.inference.discrepancy.particles import Particles
 from dpgen.inference.intervals import Estimates
 from dpgen.inference.replicates import Replicates, replicates
 from dpgen.release import children, old_formats, old_histories
-from dpgen.release.config import MAX_ROWS, Config
+from dpgen.release.config import MAX_HELD_ROWS, MAX_ROWS, Config
 from dpgen.release.fit_check import Comparison, comparisons, misfit
 from dpgen.statistics.marginal import Marginal
 from dpgen.statistics.score import ModelScore
@@ -46,7 +47,7 @@ from dpgen.tables.linked import Linked
 from dpgen.tables.linked_read import read_release
 from dpgen.tables.modelling import Modelling
 from dpgen.tables.public_tables import with_public
-from dpgen.tables.read import read_unclamped
+from dpgen.tables.read import read_head, read_unclamped
 from dpgen.tables.rules import Condition, Never, all_met
 from dpgen.tables.schema import Number, Schema, load_schema
 from dpgen.tables.source import Dialect
@@ -136,6 +137,13 @@ class StoredRun:
         return read_unclamped(self.sound(SYNTHETIC), replace(self.schema, missing=()), Dialect())
 
     @cached_property
+    def checked_rows(self) -> Table:
+        """Those of one table, as they were measured. Of a long file, its first block stands for all."""
+        rows, is_all = read_head(self.sound(SYNTHETIC), replace(self.schema, missing=()))
+        part = 1 if is_all else len(rows) / (self.config.rows or min(self.noisy_rows, MAX_ROWS))
+        return as_modelled(rows, part * self.noisy_rows)
+
+    @cached_property
     def written_units(self) -> Linked:
         """The release of linked tables or of a history."""
         if self.schema.history:
@@ -152,23 +160,41 @@ class StoredRun:
         self, rows: int | None, rng: np.random.Generator, where: Sequence[Condition] = ()
     ) -> Table | Linked:
         """The same. Any survey weights add up to the part of the population that meets `where`."""
-        units, share = self._units(rows, rng, where), 1.0
-        if where and self.schema.weight and self.mixture:
-            share = float(all_met(where, self.mixture.draw(MOST_CHECKED_UNITS, rng).values).mean())
-        return as_released(standing_for(units, share * self.noisy_rows, rng), self.schema)
+        units = self._units(rows, rng, where)
+        return as_released(standing_for(units, self._meeting(where, rng), rng), self.schema)
+
+    def blocks_for_totals(
+        self, rows: int, rng: np.random.Generator, where: Sequence[Condition] = ()
+    ) -> Iterator[Table]:
+        """The same in blocks, of one table."""
+        return in_blocks(
+            self._drawing(rng, where), rows, self.schema, self._meeting(where, rng), rng
+        )
+
+    def _meeting(self, where: Sequence[Condition], rng: np.random.Generator) -> float:
+        """The real units that meet them, if that matters."""
+        if not (where and self.schema.weight and self.mixture):
+            return self.noisy_rows
+        rows = self.mixture.draw(MOST_CHECKED_UNITS, rng)
+        return self.noisy_rows * float(all_met(where, rows.values).mean())
 
     def _units(
         self, rows: int | None, rng: np.random.Generator, where: Sequence[Condition]
     ) -> Table | Linked:
-        if self.mixture is None:
-            raise InputError(f"{self.path} is a laplace run: it has no rows but {SYNTHETIC}.")
         if self._fitted_links:
             return children.sample(self._fitted_links, rows, rng, where)
-        rows = rows or min(self.noisy_rows, MAX_ROWS)
+        return self._drawing(rng, where)(rows or min(self.noisy_rows, MAX_HELD_ROWS), False)
+
+    def _drawing(
+        self, rng: np.random.Generator, where: Sequence[Condition]
+    ) -> Callable[[int, bool], Table]:
+        if (mixture := self.mixture) is None:
+            raise InputError(f"{self.path} is a laplace run: it has no rows but {SYNTHETIC}.")
         if where:  # no measurement is of these rows alone
-            return self.mixture.sample(rows, rng, where)
-        surplus = Surplus.drawn(self.mixture, self.noisy_rows, rng)
-        return surplus.calibrated(self.mixture, self.columns, self.measurements).chosen(rows, rng)
+            return lambda rows, _: mixture.sample(rows, rng, where)
+        surplus = Surplus.drawn(mixture, self.noisy_rows, rng)
+        calibrated = surplus.calibrated(mixture, self.columns, self.measurements)
+        return lambda rows, anew: calibrated.chosen(rows, rng, anew)
 
     def sample(
         self, rows: int | None, rng: np.random.Generator, where: Sequence[Condition] = ()
@@ -291,9 +317,7 @@ class StoredRun:
             linked = as_modelled(self.written_units, self.noisy_rows)
             units = Units.of_linked(linked.take(np.arange(min(len(linked), MOST_CHECKED_UNITS))))
         else:
-            units = Units(
-                as_modelled(self.written, self.noisy_rows).take(slice(MOST_CHECKED_UNITS))
-            )
+            units = Units(self.checked_rows.take(slice(MOST_CHECKED_UNITS)))
         units = replace(units, modelling=mixture.modelling, coding=mixture.coding)
         return comparisons(units, self.columns, measurements, self.privacy["epsilon"] is not None)
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from dpgen.estimation.blending import public_share
 from dpgen.estimation.declared import record_of
-from dpgen.estimation.rescaling import as_modelled
 from dpgen.inference.error_bounds import ErrorBound, error_bounds
 from dpgen.privacy.laplace import noise_scale
 from dpgen.release.config import MAX_ROWS
@@ -155,7 +154,7 @@ def pair_bounds(run: StoredRun) -> list[ErrorBound]:
     ):
         return []
     record = record_of(run.mixture, run.columns, run.measurements)
-    codes = run.mixture.encoded(as_modelled(run.written, run.noisy_rows))
+    codes = run.mixture.encoded(run.checked_rows)
     return error_bounds(record, codes, run.privacy["epsilon"] is not None)
 
 

@@ -11,18 +11,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, median
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from dpgen.common.progress import Progress, Watcher
-from dpgen.inference.trajectory import Findings
 from dpgen.release.config import Config, TrackingConfig
 from dpgen.release.stored import MANIFEST, read_manifest, read_run
 from dpgen.report.budget import spending
-from dpgen.report.plots import named
 from dpgen.report.run_page import pair_bounds
 from dpgen.report.tracking import Sender, Upload, send
+
+if TYPE_CHECKING:
+    from dpgen.inference.trajectory import Findings
 
 log = logging.getLogger(__name__)
 
@@ -106,8 +107,10 @@ SCORES = ["log_score", "log_score_se", "auroc", "auroc_se"]
 ADVICE = ["synthetic_rows", "loss", "gain", "gain_lower", "gain_upper", "real_rows"]
 
 
-def trajectory_upload(found: Findings) -> Upload:
+def trajectory_upload(found: "Findings") -> Upload:
     """The real-only learning curve by its real rows, and each branch by its synthetic ones."""
+    from dpgen.report.plots import named  # slow to load, and training has no need of it
+
     real_only, branches = found.real_only, named(found.curves)
     curves = [
         ("trunk" if pd.isna(sd) else "trunk prior sd " + format(sd, "g"), "real_rows", rows)

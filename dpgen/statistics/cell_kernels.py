@@ -38,7 +38,11 @@ def find_cells(groups: Ints, plan: CellPlan, at: int, first: int, cells: Ints) -
     lines, strides, ways = plan.lines[at], plan.strides[at], plan.lines.shape[1]
     start, mask = plan.starts[at], plan.masks[at]
     for way in range(0, ways, WAYS):
-        a, b, c = groups[lines[way]][first:], groups[lines[way + 1]][first:], groups[lines[way + 2]][first:]
+        a, b, c = (
+            groups[lines[way]][first:],
+            groups[lines[way + 1]][first:],
+            groups[lines[way + 2]][first:],
+        )
         x, y, z = strides[way], strides[way + 1], strides[way + 2]
         kept, added = np.uint32(way > 0), np.uint32(start * (way + WAYS == ways))
         for row in range(len(cells)):

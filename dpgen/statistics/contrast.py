@@ -40,5 +40,9 @@ class Contrast(Statistic):
             scores += term[rows.cells(marginal)]
         return scores
 
+    @property
+    def reads(self) -> tuple[int, ...]:
+        return ()
+
     def unclipped(self, units: Units) -> Iterator[Floats]:
         yield self.of_codes(units.coded)[:, None]

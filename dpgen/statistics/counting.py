@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from dpgen.common.kernels import in_spans, threaded
-from dpgen.statistics.cell_kernels import WAYS, CellPlan, add_values, add_weights, regroup
 from dpgen.common.types import Floats, Ints
+from dpgen.statistics.cell_kernels import WAYS, CellPlan, add_values, add_weights, regroup
 from dpgen.statistics.marginal import Axis, Marginal
 from dpgen.statistics.one_hot import block_starts
 

@@ -26,6 +26,10 @@ class Histogram(Partition):
         return len(self.edges) - 1 + self.nullable
 
     @property
+    def reads(self) -> tuple[int, ...]:
+        return (self.column,)
+
+    @property
     def role(self) -> str:
         return f"histogram of column {self.column}"
 

@@ -34,6 +34,10 @@ class LinearBins(Statistic):
     def role(self) -> str:
         return f"linear bins of column {self.column}"
 
+    @property
+    def reads(self) -> tuple[int, ...]:
+        return (self.column,)
+
     def of_ticks(self, ticks: Ints | Floats) -> Floats:
         """At [tick, knot]."""
         places = np.interp(ticks, self.knots, np.arange(self.size))

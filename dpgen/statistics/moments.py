@@ -1,5 +1,6 @@
 """Second moments of the rows' values, and a few third moments that test a fit to them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import combinations, combinations_with_replacement
 from typing import Self
@@ -7,6 +8,7 @@ from typing import Self
 import numpy as np
 import torch
 
+from dpgen.common.kernels import kernel
 from dpgen.common.storing import storable
 from dpgen.common.types import Floats, Ints
 from dpgen.statistics.of_values import TRIAL_ROWS, OfValues
@@ -18,7 +20,7 @@ from dpgen.tables.table import Table
 NUMBER, MISSING = -1, -2  # in place of a category's position
 COMMON = 0.03  # the least proportion of rows for a column's further features
 LEAST_EIGENVALUE = 0.02  # of the features' correlations: the real rows may be less collinear
-CHUNK_ROWS = 8_192
+CHUNK_ROWS, WHITENED_ROWS = 8_192, 16_384
 
 
 @storable
@@ -88,9 +90,11 @@ class Moments(OfValues):
     def _whitened(self, table: Table) -> Floats:
         """At [feature, row], after the constant."""
         whitened = np.ones((1 + len(self.features), len(table)), dtype=np.float32)
-        whitened[1:] = (
-            np.nan_to_num(raw_features(table, self.features) - self.centres) @ self.whitening
-        ).T
+        values, (columns, kinds) = np.asarray(table.values, float), np.array(self.features, int).T
+        centred = np.empty((len(columns), len(table)))
+        for own, column, kind, centre in zip(centred, columns, kinds, self.centres, strict=True):
+            _centre(np.array(values[:, column]), int(kind), float(centre), own)
+        whitened[1:] = self.whitening.T @ centred
         return whitened
 
     @property
@@ -105,24 +109,73 @@ class Moments(OfValues):
         return np.ones(len(table), dtype=np.float32)
 
     def of_rows(self, table: Table) -> Floats:
-        whitened = self._whitened(table)
-        products = whitened[self.factors[:, 0]] * self._scales[:, None]
-        for factor in self.factors.T[1:]:
-            products *= whitened[factor]
-        products *= self._stands_for(table)
-        products -= self.means[:, None].astype(np.float32)
-        products *= self._weights(table)
-        return products.T
+        return self._products(self._whitened(table), table)
+
+    def _products(self, whitened: Floats, table: Table) -> Floats:
+        factors = np.arange(len(whitened))[self.factors]  # so that a wrong one fails here
+        means = np.broadcast_to(self.means, self.size).astype(np.float32)
+        by_row = self._stands_for(table), self._weights(table)
+        return _products(whitened, factors, self._scales, means, *by_row).T
+
+    def _chunks(self, table: Table) -> Iterator[Floats]:
+        """Whitening pays for longer runs of rows than their products fit in."""
+        for start in range(0, len(table), WHITENED_ROWS):
+            rows = table.take(slice(start, start + WHITENED_ROWS))
+            whitened = self._whitened(rows)
+            for span in self.spans(len(rows)):
+                yield self._products(whitened[:, span].copy(), rows.take(span))
 
     def operator(self, units: Units, device: torch.device) -> Operator:
         rows = units.rows
-        lengths = np.concatenate([np.linalg.norm(each, axis=1) for each in self.unclipped(units)])
+        lengths = np.concatenate(
+            [np.sqrt(np.einsum("ij,ij->i", v, v)) for v in self.unclipped(units)]
+        )
         kept = np.nan_to_num(self.clip / np.maximum(lengths, self.clip)) * self._weights(rows)
         features = self._whitened(rows) * np.sqrt(kept * self._stands_for(rows))
-        chunks = torch.tensor(np.nan_to_num(features.T), device=device).float().split(CHUNK_ROWS)
+        chunks = (
+            torch.from_numpy(features.T)
+            .to(device, torch.float32)
+            .contiguous()
+            .nan_to_num_()
+            .split(CHUNK_ROWS)
+        )
         places = torch.tensor(self.factors @ [1 + len(self.features), 1], device=device)
         products = Quadratic(chunks, places, torch.tensor(self._scales, device=device))
         return Centred(products, *(torch.tensor(v, device=device) for v in (self.means, kept)))
+
+
+@kernel
+def _centre(values: Floats, kind: int, centre: float, centred: Floats) -> None:
+    """One of the `raw_features`, less its centre. A blank number counts as that."""
+    for row in range(len(values)):
+        is_blank = np.isnan(values[row])
+        if kind == NUMBER:
+            centred[row] = 0.0 if is_blank else values[row] - centre
+        else:
+            centred[row] = (is_blank if kind == MISSING else values[row] == kind) - centre
+
+
+@kernel
+def _products(
+    whitened: Floats, factors: Ints, scales: Floats, means: Floats, counts: Floats, weights: Floats
+) -> Floats:
+    """At [entry, row]."""
+    products = np.empty((len(factors), len(counts)), np.float32)
+    for entry in range(len(factors)):
+        own, first, last = (
+            products[entry],
+            whitened[factors[entry, 0]],
+            whitened[factors[entry, -1]],
+        )
+        scale, mean = scales[entry], means[entry]
+        for row in range(len(own)):
+            own[row] = first[row] * scale * last[row] * counts[row]
+        for factor in factors[entry, 1:-1]:
+            for row in range(len(own)):
+                own[row] *= whitened[factor, row]
+        for row in range(len(own)):
+            own[row] = (own[row] - mean) * weights[row]
+    return products
 
 
 @storable

@@ -1,17 +1,19 @@
 """Patterns that a table may follow. One more row adds 0 or 1 to the exceptions of each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeAlias
+from operator import add
+from typing import Any, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from dpgen.common.storing import storable
 from dpgen.common.types import Bools, Floats, Ints
 from dpgen.statistics.statistic import Statistic
 from dpgen.statistics.units import Units
-from dpgen.tables.columns import Number
+from dpgen.tables.columns import Category, Number
 from dpgen.tables.grids import EVERY_TICK, Grid
 from dpgen.tables.rules import Condition, all_met
 from dpgen.tables.table import Table
@@ -90,8 +92,17 @@ class Exceptions(Statistic):
             yield 1.0 * np.column_stack([guess.broken(rows) for guess in self.guesses])
 
 
-def exceptions(patterns: Sequence[Pattern], table: Table) -> Iterator[int]:
-    """For each pattern, the fewest rows that would have to go for it to hold."""
+def exceptions(patterns: Sequence[Pattern], blocks: Iterable[Table]) -> Iterator[int]:
+    """For each pattern, the fewest rows of all the blocks that would have to go for it to hold."""
+    totals: list[Any] = [0] * len(patterns)
+    for block in blocks:
+        totals = [*map(add, totals, _tallies(patterns, block))]
+    for total in totals:
+        yield int(total.sum() - total.max(axis=1).sum() if sparse.issparse(total) else total)
+
+
+def _tallies(patterns: Sequence[Pattern], table: Table) -> Iterator[int | sparse.csr_array]:
+    """A guess's exceptions, or a nesting's counts at [fine, coarse]."""
 
     @lru_cache(1024)
     def bits(condition: Condition) -> Ints:
@@ -107,6 +118,11 @@ def exceptions(patterns: Sequence[Pattern], table: Table) -> Iterator[int]:
     def codes(name: str) -> Ints:
         return np.nan_to_num(table.column(name) + 1).astype(np.int32)
 
+    def size(name: str) -> int:
+        column = table.schema.columns[name]
+        assert isinstance(column, Category)
+        return len(column.values) + 1
+
     for pattern in patterns:
         if isinstance(pattern, Exclusion):
             broken = np.bitwise_or.reduce([bits(a) & bits(b) for a, b in pattern.pairs])
@@ -116,6 +132,6 @@ def exceptions(patterns: Sequence[Pattern], table: Table) -> Iterator[int]:
             yield int(counts[~pattern.holds(ticks)].sum())
         else:
             fine, coarse = codes(pattern.fine), codes(pattern.coarse)
-            height, width = (int(each.max(initial=0)) + 1 for each in (fine, coarse))
+            height, width = map(size, (pattern.fine, pattern.coarse))
             counts = np.bincount(fine * width + coarse, minlength=height * width)
-            yield len(table) - int(counts.reshape(height, width).max(axis=1).sum())
+            yield sparse.csr_array(counts.reshape(height, width))

@@ -5,7 +5,7 @@ calibration and the fit check need of it.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
@@ -68,6 +68,11 @@ class Statistic(ABC):
     def role(self) -> str:
         """What it is for, in words. A resumed run is given the earlier one of the same role."""
         return type(self).__name__.lower()
+
+    @property
+    def reads(self) -> Collection[int] | None:
+        """The modelled columns whose values it needs beside the codes, or None for all values."""
+        return None
 
     @property
     def is_fitted(self) -> bool:

@@ -32,6 +32,10 @@ class Tabulated(Statistic):
     def role(self) -> str:
         return f"function {zlib.crc32(self.vectors.tobytes())} of the {self.marginal.role}"
 
+    @property
+    def reads(self) -> tuple[int, ...]:
+        return ()
+
     def unclipped(self, units: Units) -> Iterator[Floats]:
         cells = self.marginal.cells(units)
         return (self.vectors[cells[span]] for span in self.spans(len(cells)))

@@ -1,6 +1,6 @@
 """Units, real or synthetic, in each of the forms in which statistics read them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -48,6 +48,14 @@ class Units:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def schema(self) -> Schema:
+        return self.rows.schema
+
+    def blocks(self, reads: Collection[int] | None = None) -> Iterator["Units"]:
+        """These are held whole. Only the rows of a long private table come in several blocks."""
+        yield self
 
     def groups_at(self, level: int) -> Ints:
         """Each unit's cluster or stratum. Units that were read without them each stand alone."""

@@ -18,7 +18,9 @@ from dpgen.statistics.units import Units
 def groups_of(values: Floats, cuts: Floats) -> Ints:
     """The number of `cuts` below each value. A blank has the last group."""
     groups = np.empty(len(values), np.int32)
-    _find_groups(np.array(values, float, copy=None, order="C"), -np.array(cuts, float)[::-1], groups)
+    _find_groups(
+        np.array(values, float, copy=None, order="C"), -np.array(cuts, float)[::-1], groups
+    )
     return groups
 
 

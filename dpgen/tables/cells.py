@@ -221,6 +221,18 @@ def _with_time(days: Floats | float, seconds: Floats | float, column: DateTime) 
     return column.from_ticks(np.asarray(ticks))
 
 
+def are_numbers(cells: pa.Array) -> bool:
+    return bool(pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type))
+
+
+def as_texts(cells: pa.Array, mark: str | None) -> pa.Array:
+    """Any numbers as a file with that decimal mark would spell them."""
+    if not are_numbers(cells):
+        return cells
+    known = pc.if_else(pc.is_null(cells, nan_is_null=True), "", cells.cast(pa.string()))
+    return pc.replace_substring(known, ".", mark or ".")
+
+
 class ColumnReader:
     """As `cell_reader`, for many cells. Plain numbers and dates are read all at once."""
 
@@ -234,6 +246,8 @@ class ColumnReader:
 
     def values(self, texts: pa.Array) -> Floats:
         """Each text's value, or UNREADABLE. `problem` then says why."""
+        if are_numbers(texts):
+            return self._of_numbers(texts)
         coded = texts.dictionary_encode()
         distinct, found = coded.dictionary, np.zeros(len(coded.dictionary))
         plain: Bools = np.zeros(len(found), dtype=bool)
@@ -247,7 +261,17 @@ class ColumnReader:
             plain = self._plain_numbers(distinct, found)
         plain &= ~np.isin(found, self._missing)
         found[~plain] = [self._value(text) for text in distinct.filter(~plain).to_pylist()]
-        return found[coded.indices.to_numpy()]
+        return found.take(coded.indices.to_numpy())
+
+    def _of_numbers(self, numbers: pa.Array) -> Floats:
+        """Most stand for themselves. The others are read from their spellings."""
+        found = numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False, writable=True)
+        odd = ~np.isfinite(found) | np.isin(found, self._missing)
+        if self._column.type == "integer":
+            odd |= found != np.rint(found)
+        if odd.any():
+            found[odd] = self.values(as_texts(numbers.filter(odd), self._decimal))
+        return found
 
     def problem(self, text: str) -> str:
         try:

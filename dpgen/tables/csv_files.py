@@ -25,12 +25,14 @@ import pyarrow as pa
 
 from dpgen.common.errors import InputError, quote
 from dpgen.tables.columns import MISSING_WORDS, Category, fold
+from dpgen.tables.plain_lines import plain_columns
 from dpgen.tables.schema import Schema
 from dpgen.tables.source import (
     CHUNK_CELLS,
     MAX_CELL_LENGTH,
     MAX_FILE_BYTES,
     MAX_FILE_COLUMNS,
+    MAX_STREAMED_BYTES,
     Chunk,
     Dialect,
     Source,
@@ -61,7 +63,6 @@ def open_csv(
     origin = str(path)
     try:
         with _opened(path, dialect.encoding) as file:
-            line_count = _count_lines(file, origin) if file.seekable() else 0
             lines = _lines(file, origin)
             top = [line.removeprefix("\N{BYTE ORDER MARK}") for line in islice(lines, 1)]
             top += islice(lines, SEARCHED_LINES - 1)
@@ -71,8 +72,9 @@ def open_csv(
             header = find_header(top)
             check_width(origin, len(header.names))
 
-            def chunks(positions: Sequence[int]) -> Iterator[Chunk]:
-                check_size(origin, line_count - header.line, len(positions), "line")
+            def chunks(positions: Sequence[int], streamed: bool) -> Iterator[Chunk]:
+                lines_below = _count_lines(path, dialect.encoding, streamed) - header.line
+                check_size(origin, lines_below, len(positions), "line", streamed)
                 records = _Records(header, dialect.multiline, schema, origin)
                 return records.chunks(chain(top, lines), positions)
 
@@ -90,8 +92,6 @@ def open_csv(
 @contextmanager
 def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
     """The file's text, unpacked if its suffix says so."""
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise _too_large(str(path))
     with ExitStack() as stack:
         if path.suffix.lower() == ".zip":
             archive = stack.enter_context(zipfile.ZipFile(path))
@@ -109,22 +109,22 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
         )
 
 
-def _too_large(origin: str) -> InputError:
-    return InputError(f"{origin} is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
-
-
-def _count_lines(file: TextIO, origin: str) -> int:
+def _count_lines(path: Path, encoding: str, streamed: bool) -> int:
     """A quick first pass, so that a file past a limit is refused before any of it is held."""
+    origin, most = str(path), MAX_STREAMED_BYTES if streamed else MAX_FILE_BYTES
     feeds = returns = characters = 0
-    while block := file.read(MAX_LINE_LENGTH + 1):
-        if (characters := characters + len(block)) > MAX_FILE_BYTES:
-            raise _too_large(origin)
-        if len(block) > MAX_LINE_LENGTH and "\n" not in block and "\r" not in block:
-            raise _long_line(origin)
-        feeds += block.count("\n")
-        returns += 0 if feeds else block.count("\r")
-        check_size(origin, max(feeds, returns) - SEARCHED_LINES, 1, "line")
-    file.seek(0)
+    if not path.is_file():  # a pipe can be read only once
+        return 0
+    with _opened(path, encoding) as file:
+        size = path.stat().st_size
+        while block := file.read(MAX_LINE_LENGTH + 1):
+            if max(size, characters := characters + len(block)) > most:
+                raise InputError(f"{origin} is larger than the limit of {most:,} bytes.")
+            if len(block) > MAX_LINE_LENGTH and "\n" not in block and "\r" not in block:
+                raise _long_line(origin)
+            feeds += block.count("\n")
+            returns += 0 if feeds else block.count("\r")
+            check_size(origin, max(feeds, returns) - SEARCHED_LINES, 1, "line", streamed)
     return max(feeds, returns)
 
 
@@ -148,59 +148,59 @@ class _Records:
         columns = list(schema.columns.values()) if schema else []
         self._keeps_blanks = len(columns) == self._width and all(c.nullable for c in columns)
         self._declared = {v for c in columns if isinstance(c, Category) for v in c.values}
-        self._last_line = ""
+        self._last_line, self._returns_end_lines = "", False
+        self._done, self._blank_rows = header.line, 0  # the first is the lines that were read
         self._longest_span = 1, 1
 
     def chunks(self, lines: Iterator[str], positions: Sequence[int]) -> Iterator[Chunk]:
         """The columns at `positions`, from all of the file's lines. A row's label is its line."""
-        width = self._width
-        labels: list[int] = []
-        flat: list[str] = []
-        characters = 0
-        for line, cells, length in self._rows(lines):
-            labels.append(line)
-            flat += cells
-            characters += length
-            if len(flat) >= CHUNK_CELLS or characters >= CHUNK_CHARACTERS:
-                yield _chunk(labels, flat, width, positions)
-                labels, flat, characters = [], [], 0
-        if labels:
-            yield _chunk(labels, flat, width, positions)
-
-    def _rows(self, lines: Iterator[str]) -> Iterator[tuple[int, list[str], int]]:
-        """Each record's first line, its cells, and their length in all."""
-        header, width, blank_rows = self._header, self._width, 0
+        header, width = self._header, self._width
         self._check_header()
         *_, header_text = islice(lines, header.line)
-        returns_end_lines = header_text.endswith("\r")
+        self._returns_end_lines = header_text.endswith("\r")
+        while batch := list(_batch(lines, CHUNK_CELLS // width)):
+            first = self._done + 1
+            if (columns := plain_columns(batch, header.separator, width, positions)) is not None:
+                self._done += len(batch)
+                yield Chunk(range(first, self._done + 1), columns)
+            elif rows := list(self._rows(chain(batch, lines), len(batch))):
+                cells = pa.array([cell for _, own in rows for cell in own], pa.string())
+                columns = [cells.take(np.arange(at, len(cells), width)) for at in positions]
+                yield Chunk([line for line, _ in rows], columns)
+        self._warn(self._blank_rows)
+
+    def _rows(self, lines: Iterator[str], count: int) -> Iterator[tuple[int, list[str]]]:
+        """The first line and the cells of each record that begins in the next so many lines."""
+        header, width, before = self._header, self._width, self._done
         reader = csv.reader(
             self._noted(lines), delimiter=header.separator, skipinitialspace=True, strict=True
         )
-        last = header.line
+        last = before
         try:
-            for cells in reader:
-                first, last = last + 1, header.line + reader.line_num
+            while reader.line_num < count:
+                cells = next(reader)
+                first, last = last + 1, before + reader.line_num
                 text = "".join(cells)
                 filled = bool(text.strip()) or header.separator in text
                 if last > first and self._could_hide_a_row(cells):
                     self._check_span(cells, first, last)
                 if not (filled or (self._keeps_blanks and len(cells) >= width)):
                     continue
-                if self._last_line[-1] == "\r" and not returns_end_lines:
+                if self._last_line[-1] == "\r" and not self._returns_end_lines:
                     raise self._fault(
                         last, "a lone carriage return would split this line in two. Remove it."
                     )
                 if len(cells) != width:
                     cells = self._trimmed(cells, first)
-                blank_rows += not filled
-                yield first, cells, len(text)
+                self._blank_rows += not filled
+                yield first, cells
         except csv.Error as error:
             long = f"a cell has over {MAX_CELL_LENGTH:,} characters"
             problem = long if "limit" in str(error) else str(error)
-            if (reached := header.line + reader.line_num) > last + 1:
+            if (reached := before + reader.line_num) > last + 1:
                 problem += f", in a quoted cell that runs on to line {reached}"
             raise self._fault(last + 1, f"{problem}. Check the quotation marks.") from None
-        self._warn(blank_rows)
+        self._done = last
 
     def _noted(self, lines: Iterator[str]) -> Iterator[str]:
         """The parser drops a line's end, which `_rows` needs to see."""
@@ -262,10 +262,12 @@ class _Records:
         return InputError(f"{self._origin}, line {line}: {problem}")
 
 
-def _chunk(labels: list[int], flat: list[str], width: int, positions: Sequence[int]) -> Chunk:
-    # Arrow converts cells in the order that they lie in memory faster than column by column.
-    cells = pa.array(flat, pa.string())
-    return Chunk(labels, [cells.take(np.arange(at, len(flat), width)) for at in positions])
+def _batch(lines: Iterator[str], most: int) -> Iterator[str]:
+    characters = 0
+    for line in islice(lines, most):
+        yield line
+        if (characters := characters + len(line)) >= CHUNK_CHARACTERS:
+            return
 
 
 def find_header(lines: Sequence[str], wanted: Sequence[str]) -> Header:

@@ -98,7 +98,7 @@ class Database:
         names = [c["name"] for c in columns if schema or not isinstance(c["type"], _NOT_CELLS)]
         check_width(origin, len(names))
 
-        def chunks(positions: Sequence[int]) -> Iterator[Chunk]:
+        def chunks(positions: Sequence[int], streamed: bool) -> Iterator[Chunk]:
             wanted, step = [names[at] for at in positions], CHUNK_CELLS // len(positions)
             selected = list(map(_column, wanted))
             rows_of = sa.table(sa.quoted_name(table, quote=True), *selected)
@@ -112,7 +112,7 @@ class Database:
                     labels = range(first, first + len(rows))
                     frame = pd.DataFrame(list(map(tuple, rows)), labels, wanted, dtype=object)
                     source = frame_source(frame, origin, dialect, schema)
-                    yield from source.chunks(range(len(wanted)))
+                    yield from source.chunks(range(len(wanted)), False)
             finally:
                 with suppress(Exception):  # the connection may be gone
                     result.close()

@@ -48,7 +48,7 @@ class Tallied:
             if not names:
                 raise InputError(f"{source.origin} has no header.")
             parts, rows = [], 0
-            for chunk in source.chunks(locate_columns(source.names, names, source.origin)):
+            for chunk in source.chunks(locate_columns(source.names, names, source.origin), False):
                 report(0, WHOLE)
                 parts.append(chunk.columns)
                 rows += len(chunk.labels)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -47,9 +47,14 @@ def check_export(path: Path, rows: int, linked: bool = False) -> None:
         )
 
 
-def export(rows: Table | Linked, path: Path) -> None:
+def is_streamed(path: Path) -> bool:
+    return path.suffix.lower() not in (".xlsx", *SQLITE_SUFFIXES)
+
+
+def export(rows: Table | Linked, path: Path, later: Iterable[Table] = ()) -> None:
+    """A file that `is_streamed` may get `later` blocks of one table."""
     suffix = path.suffix.lower()
-    if suffix == ".xlsx" or suffix in SQLITE_SUFFIXES:
+    if not is_streamed(path):
         tables = to_tables(rows) if isinstance(rows, Linked) else {"synthetic": rows}
         check_export(path, max(map(len, tables.values())), isinstance(rows, Linked))
         if suffix == ".xlsx":
@@ -63,19 +68,31 @@ def export(rows: Table | Linked, path: Path) -> None:
         check_unused(path)
         write_folder(rows, path)
     elif suffix in PARQUET_SUFFIXES:
-        _write_parquet(rows, path)
+        _write_parquet(rows, path, later)
     else:
-        rows.write_csv(path)
+        rows.write_csv(path, later=later)
 
 
-def _write_parquet(table: Table, path: Path) -> None:
-    arrow = pa.Table.from_pandas(table.to_frame(), preserve_index=False)
+def _write_parquet(first: Table, path: Path, later: Iterable[Table]) -> None:
+    arrow, done = _as_arrow(first, 0), len(first)
+    with (
+        atomic(path) as scratch,
+        scratch.open("wb") as file,
+        pq.ParquetWriter(file, arrow.schema) as writer,
+    ):
+        writer.write_table(arrow)
+        for table in later:
+            writer.write_table(_as_arrow(table, done))
+            done += len(table)
+
+
+def _as_arrow(table: Table, start: int) -> pa.Table:
+    arrow = pa.Table.from_pandas(table.to_frame(start), preserve_index=False)
     for at, name in enumerate(arrow.column_names):
         column = table.schema.columns.get(name)
         if isinstance(column, Date) and not isinstance(column, DateTime):
             arrow = arrow.set_column(at, name, arrow[name].cast(pa.date32()))
-    with atomic(path) as scratch, scratch.open("wb") as file:
-        pq.write_table(arrow.replace_schema_metadata(), file)
+    return arrow.replace_schema_metadata()
 
 
 def _write_workbook(tables: Mapping[str, Table], path: Path) -> None:

@@ -13,15 +13,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dpgen.common.errors import InputError, quote
+from dpgen.tables.cells import are_numbers, as_texts
 from dpgen.tables.columns import MAX_CATEGORY_LENGTH, TRUTHS, Category, Column, Date, Number, fold
 from dpgen.tables.schema import Schema
 from dpgen.tables.source import (
@@ -52,14 +52,14 @@ def frame_source(
     check_width(origin, frame.shape[1])
     names = list(map(str, frame.columns))
 
-    def chunks(positions: Sequence[int]) -> Iterator[Chunk]:
-        check_size(origin, len(frame), len(positions))
+    def chunks(positions: Sequence[int], streamed: bool) -> Iterator[Chunk]:
+        check_size(origin, len(frame), len(positions), streamed=streamed)
         spellers = {at: _Speller(names[at], origin, dialect, schema) for at in positions}
         step = CHUNK_CELLS // len(positions)
         for start in range(0, len(frame), step):
             part = frame.iloc[start : start + step]
             columns = [spellers[at].texts(part.iloc[:, at]) for at in positions]
-            yield Chunk(list(part.index), columns)
+            yield Chunk(cast(Sequence[object], part.index), columns)
 
     hints = {
         name: Hint(
@@ -86,8 +86,8 @@ def open_parquet(path: Path, dialect: Dialect, schema: Schema | None) -> Iterato
             stored = metadata.schema.to_arrow_schema() if schema is None else ()
             hints = {each.name: Hint() for each in stored if getattr(each.type, "ordered", False)}
 
-            def chunks(positions: Sequence[int]) -> Iterator[Chunk]:
-                check_size(origin, metadata.num_rows, len(positions))
+            def chunks(positions: Sequence[int], streamed: bool) -> Iterator[Chunk]:
+                check_size(origin, metadata.num_rows, len(positions), streamed=streamed)
                 wanted, first = [names[at] for at in positions], 1
                 spellers = {name: _Speller(name, origin, dialect, schema) for name in wanted}
                 for batch in file.iter_batches(CHUNK_CELLS // len(wanted), columns=wanted):
@@ -114,7 +114,7 @@ class _Speller:
         listed = {fold(known): known for known in schema.written} if schema else {}
         name = listed.get(fold(name), name)
         column = schema.columns.get(name) if schema else None
-        self._numeric = isinstance(column, Number)
+        self._numeric, self._is_date = isinstance(column, Number), isinstance(column, Date)
         self._mark = (self._numeric and dialect.decimal_in(comma_separated=True)) or "."
         # A date that is all digits loses its first zero when pandas takes it for a number.
         example = column.spelt([column.max])[0] if isinstance(column, Date) else ""
@@ -150,15 +150,16 @@ class _Speller:
             cells.type
         ):  # Arrow would spell it as the wider float that it equals
             cells = pa.array(cells.to_numpy(zero_copy_only=False).astype(str).astype(float))
-        are_numbers = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
-        if are_numbers and self._numeric and not self._date_digits:
-            known = pc.if_else(pc.is_null(cells, nan_is_null=True), "", cells.cast(pa.string()))
-            return pc.replace_substring(known, ".", self._mark)
-        if pa.types.is_float32(cells.type):
-            cells = cells.cast(pa.string()).cast(pa.float64())
+        if pa.types.is_float32(cells.type):  # each is the wider float that it is spelt as
+            coded = cells.dictionary_encode()
+            cells = coded.dictionary.cast(pa.string()).cast(pa.float64()).take(coded.indices)
+        if are_numbers(cells) and self._numeric and not self._date_digits:
+            return as_texts(cells, self._mark) if self._is_date else cells
         coded = cells.dictionary_encode()
         # A stored dictionary may list values that no row holds.
-        used, codes = np.unique(coded.indices.cast(pa.int64()).fill_null(-1), return_inverse=True)
+        places = coded.indices.cast(pa.int64()).fill_null(-1).to_numpy() + 1
+        is_used = np.bincount(places) > 0
+        used, codes = np.flatnonzero(is_used) - 1, (is_used.cumsum() - 1).take(places)
         try:
             distinct = coded.dictionary.take(pa.array(used, mask=used < 0)).to_pylist()
         except (OverflowError, ValueError) as error:

@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 
 from dpgen.common.errors import InputError, quote
 from dpgen.common.types import Bools, Ints
+from dpgen.tables.cell_blocks import Cells
 from dpgen.tables.cells import UNREADABLE
 from dpgen.tables.csv_files import is_number
-from dpgen.tables.read import Cells, folded_ids
+from dpgen.tables.read import folded_ids
 
 MOST_LINES = 10  # in one message
 NO_MATCH = -1

@@ -18,6 +18,7 @@ from dpgen.tables.draft_file import Draft
 from dpgen.tables.guesses import Guess
 from dpgen.tables.linked_draft_file import LinkedDraft, TableDraft
 from dpgen.tables.linking import MAX_TABLES, is_fit_for_a_file
+from dpgen.tables.parquet_folders import is_one_table
 from dpgen.tables.proposals import with_proposals
 from dpgen.tables.proposed_history import proposed_order
 from dpgen.tables.proposed_links import Link, Matcher, proposed_links
@@ -36,7 +37,7 @@ _ID = {"type": "id"}
 
 def draft_any(source: object, dialect: Dialect, report: Report = silent) -> Draft | LinkedDraft:
     """Of linked tables where the source has several. A workbook's must link up to count."""
-    if not (is_store(source) or is_workbook(source)):
+    if not (is_store(source) or is_workbook(source)) or is_one_table(source):
         return draft(part_of(source, "data"), dialect, report)
     with open_store(source, "data") as store:
         names = store.database.tables if store.database else [part.name for part in store.parts]

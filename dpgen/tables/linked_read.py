@@ -11,16 +11,17 @@ import pyarrow as pa
 from dpgen.common.errors import InputError, quote
 from dpgen.common.types import Bools, Floats, Ints
 from dpgen.tables import keys
+from dpgen.tables.cell_blocks import Cells, read_cells
 from dpgen.tables.cells import ColumnReader
 from dpgen.tables.linked import Linked
 from dpgen.tables.linked_checks import check_linked_formulas, conformed_linked
 from dpgen.tables.links import Layout
 from dpgen.tables.public_tables import with_public_from
-from dpgen.tables.read import Cells, groups_of, read_cells
+from dpgen.tables.read import groups_of
 from dpgen.tables.schema import Schema
 from dpgen.tables.source import Dialect
 from dpgen.tables.stores import LinkedSource, Store, open_store
-from dpgen.tables.strays import settle_strays
+from dpgen.tables.strays import Strays
 from dpgen.tables.table import with_others
 
 log = logging.getLogger(__name__)
@@ -184,7 +185,9 @@ class _Reading:
     def _without_strays(self, name: str, places: Mapping[str, Ints]) -> Bools:
         """A row that is left out takes with it all that lies below."""
         read = self._cells[name]
-        kept = settle_strays(read.table.values, read.table.schema, read.problems, None)
+        strays = Strays(read.table.schema)
+        kept = strays.settled(read.table.values, read.problems)
+        strays.report(read.problems)
         if parent := self._linking.parents.get(name):
             bereft = places[parent][self._parents[name]] < 0
             if lost := int((kept & bereft).sum()):

@@ -63,7 +63,7 @@ def package_source(path: Path, dialect: Dialect, schema: Schema | None) -> Sourc
     check_width(origin, len(names))
     hints: dict[str, Hint] = {}
 
-    def chunks(positions: Sequence[int]) -> Iterator[Chunk]:
+    def chunks(positions: Sequence[int], streamed: bool) -> Iterator[Chunk]:
         wanted = [names[at] for at in positions]
         check_size(origin, about.number_rows or 0, len(wanted))
         most = min(MAX_READ_ROWS, MAX_READ_CELLS // len(wanted))  # some files state no count
@@ -86,7 +86,7 @@ def package_source(path: Path, dialect: Dialect, schema: Schema | None) -> Sourc
             else:
                 columns[name] = variable.declared(frame[name], stored.get(name), schema.missing)
         frame = pd.DataFrame(columns, copy=False)
-        return frame_source(frame, origin, dialect, schema).chunks(range(len(wanted)))
+        return frame_source(frame, origin, dialect, schema).chunks(range(len(wanted)), False)
 
     described = {name: text for name, text in about.column_names_to_labels.items() if text}
     return Source(origin, names, chunks, descriptions=described, hints=hints)

@@ -9,10 +9,10 @@ import pyarrow as pa
 from dpgen.common.errors import InputError, quote
 from dpgen.common.types import Floats
 from dpgen.tables import keys
+from dpgen.tables.cell_blocks import Cells, read_cells
 from dpgen.tables.columns import MAX_DECIMALS, Category, Column, Date, Number, fold, natural_order
 from dpgen.tables.declarations import MAX_CATEGORIES
 from dpgen.tables.linking import Linking, PublicRows
-from dpgen.tables.read import Cells, read_cells
 from dpgen.tables.schema import Schema
 from dpgen.tables.source import Dialect
 from dpgen.tables.stores import LinkedSource, Store, open_store

@@ -1,9 +1,9 @@
 """Reading a file or a DataFrame into a table that obeys its schema."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,25 +11,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dpgen.common.errors import InputError, quote
-from dpgen.common.types import Floats, Ints
-from dpgen.tables.cells import UNREADABLE, ColumnReader, SpellingReader
-from dpgen.tables.columns import DateTime
-from dpgen.tables.csv_files import find_header, is_number
-from dpgen.tables.dates import ZONED_TIME
-from dpgen.tables.frames import follows_type
+from dpgen.common.logs import counts_summed
+from dpgen.common.types import Bools, Ints
+from dpgen.tables.cell_blocks import cell_blocks
+from dpgen.tables.csv_files import is_number
 from dpgen.tables.linked import Linked
 from dpgen.tables.linked_checks import note_broken_rules
-from dpgen.tables.schema import Schema, fold
-from dpgen.tables.source import Dialect, Source, check_size, locate_columns
-from dpgen.tables.stores import Part, part_of
-from dpgen.tables.strays import settle_strays
+from dpgen.tables.schema import Schema
+from dpgen.tables.source import Dialect
+from dpgen.tables.stores import part_of
+from dpgen.tables.strays import Strays
 from dpgen.tables.table import Table, TableSource, conformed, with_others, with_row_numbers
-from dpgen.tables.totals import check_totals, totals_hint
 from dpgen.tables.undefined import check_formulas
 
 log = logging.getLogger(__name__)
 
 NOBODY = -1  # the person of a row with no id
+SOUGHT_IDS = 20_000  # of the first block, in later ones, to tell whether a person has several rows
 
 
 def read_table(source: TableSource, schema: Schema, dialect: Dialect, role: str = "data") -> Table:
@@ -77,102 +75,36 @@ def read_unclamped(source: TableSource, schema: Schema, dialect: Dialect) -> Tab
     return replace(table, persons=persons_of(texts, schema, origin)) if ids else table
 
 
-@dataclass(frozen=True, repr=False)
-class Cells:
-    """Every row of one table. A stray cell is UNREADABLE, and a column that is absent is blank."""
-
-    table: Table
-    texts: Mapping[str, pa.Array]  # of the columns that were asked for as text
-    problems: Mapping[str, str]  # each column's first stray
-    origin: str
-    row_word: str
-    labels: pd.Index  # each row's line or label, where there are `texts`
+def read_head(source: TableSource, schema: Schema) -> tuple[Table, bool]:
+    """The first block of a release of one table, which may be long; and whether that is all."""
+    blocks = cell_blocks(part_of(source, "data"), schema, Dialect(), (), streamed=True)
+    with closing(blocks):
+        first = next(blocks)
+    return first.table, first.is_last
 
 
-def read_cells(
-    part: Part,
-    schema: Schema,
-    dialect: Dialect,
-    ids: Sequence[str],
-    lenient: Collection[str] = (),
-    partly: bool = False,
-) -> Cells:
-    """`ids` are given as text. An unreadable cell of a `lenient` column is left to the caller."""
-    computed = {*schema.formulas, *schema.summaries}
-    if schema.history:  # a row number that is the order must come from the file
-        computed.discard(schema.roles().order or "")
-    wanted = list(dict.fromkeys([*schema.columns, *ids]))
-    parts: list[Floats] = []
-    labels: list[pd.Index] = []
-    problems: dict[str, str] = {}
-    id_texts: dict[str, list[pa.Array]] = {name: [] for name in ids}
-    header = partial(find_header, wanted=[name for name in wanted if name not in computed])
-    with part.open(dialect, header, schema) as source:
-        # A file may leave out a column that has a formula.
-        absent = {name for name in computed if fold(name) not in map(fold, source.names)}
-        lacking = [n for n in schema.columns if fold(n) not in map(fold, source.names)]
-        if partly and absent < {*lacking} < {*schema.columns}:
-            listed = ", ".join(quote(name) for name in lacking if name not in absent)
-            log.warning(f"{source.origin} lacks {listed}, so it tells only of the other columns.")
-            absent |= {*lacking}
-        # Rows of nothing but fresh ids are counted by any one of their columns.
-        names = [name for name in wanted if name not in absent] or list(schema.unused[:1])
-        positions = locate_columns(source.names, names, source.origin)
-        _note_left_out(source, schema)
-        decimal = dialect.decimal_in(source.comma_separated)
-        readers = {
-            name: SpellingReader(column, schema.missing)
-            if "values" in schema.undeclared.get(name, ())
-            else ColumnReader(column, schema.missing, decimal, source.comma_separated)
-            for name, column in schema.columns.items()
-            if name not in absent
-        }
-        timed = [name for name in readers if isinstance(schema.columns[name], DateTime)]
-        is_strict = np.array([name not in lenient for name in readers], dtype=bool)
-        for chunk in source.chunks(positions):
-            texts = dict(zip(names, chunk.columns, strict=True))
-            timed = [name for name in timed if not _noted_zone(texts[name], name, source.origin)]
-            columns = (readers[name].values(texts[name]) for name in readers)
-            parts.append(np.column_stack([np.empty((len(chunk.labels), 0)), *columns]))
-            if schema.weight in readers:
-                weights = parts[-1][:, names.index(schema.weight)]
-                for row in np.flatnonzero(weights < 0)[:1]:
-                    raise InputError(
-                        f"{source.origin}, {source.row_word} {chunk.labels[row]}, column "
-                        f"{quote(schema.weight)}: a weight cannot be negative. If {weights[row]:g} "
-                        "stands for a missing one, list it under 'missing'."
-                    )
-            for row, at in np.argwhere((parts[-1] == UNREADABLE) & is_strict):
-                name, text = names[at], texts[names[at]][row].as_py()
-                # Such a cell might be read as it stands if one other row were not there.
-                is_stray = schema.allow_strays and not (
-                    part.is_typed and follows_type(text, schema.columns[name], decimal)
-                )
-                if name not in problems or not is_stray:
-                    problems[name] = (
-                        f"{source.origin}, {source.row_word} {chunk.labels[row]}, column "
-                        f"{quote(name)}: {readers[name].problem(text)}"
-                        + totals_hint(cells[row].as_py() for cells in chunk.columns)
-                    )
-                if not is_stray:
-                    raise InputError(problems[name])
-            for name, own in id_texts.items():
-                own.append(texts[name].cast(pa.large_string()))
-            if ids:
-                labels.append(pd.Index(chunk.labels, tupleize_cols=False))
-            check_size(source.origin, sum(map(len, parts)), len(names))
-    spellings = {n: list(r.spellings) for n, r in readers.items() if isinstance(r, SpellingReader)}
-    values = np.concatenate([np.empty((0, len(readers))), *parts])
-    for at in (at for at, name in enumerate(schema.columns) if name in absent):
-        values = np.insert(values, at, np.nan, axis=1)
-    if len(values):
-        check_totals(Table(schema, values), source.origin)
-    whole = {
-        n: pa.chunked_array(t, pa.large_string()).combine_chunks() for n, t in id_texts.items()
-    }
-    table = Table(schema, values, spellings)
-    lines = pd.Index([], dtype=int).append(labels)
-    return Cells(table, whole, problems, source.origin, source.row_word, lines)
+def can_stream(schema: Schema) -> bool:
+    """Otherwise rows belong together by their ids, wherever they lie."""
+    return schema.is_one_table and not (schema.unit or schema.design)
+
+
+def stream_private(
+    source: TableSource, schema: Schema, dialect: Dialect, take: Callable[[Table], None]
+) -> None:
+    """As `read_private`, for a schema that `can_stream`. `take` is given each block in turn."""
+    seen: dict[str, list[pa.Array]] = {name: [] for name in schema.ids}
+    with counts_summed():
+        for table, origin, ids in _blocks(source, schema, dialect, "data", [*seen], streamed=True):
+            check_formulas(table := conformed(table, origin), origin)
+            for name, own in seen.items():
+                own.append(_among(ids[name], own[0]) if own else ids[name])
+            take(table)
+    persons_of({name: pa.concat_arrays(own) for name, own in seen.items()}, schema, origin)
+
+
+def _among(ids: pa.Array, first: pa.Array) -> pa.Array:
+    """Some of the ids that repeat one of the `first`."""
+    return ids.filter(pc.is_in(ids, first[:: 1 + len(first) // SOUGHT_IDS]))[:SOUGHT_IDS]
 
 
 def _read(
@@ -183,42 +115,51 @@ def _read(
     ids: Sequence[str],
     partly: bool = False,
 ) -> tuple[Table, str, Mapping[str, pa.Array]]:
+    (whole,) = _blocks(given, schema, dialect, role, ids, partly)
+    return whole
+
+
+def _blocks(
+    given: TableSource,
+    schema: Schema,
+    dialect: Dialect,
+    role: str,
+    ids: Sequence[str],
+    partly: bool = False,
+    streamed: bool = False,
+) -> Iterator[tuple[Table, str, Mapping[str, pa.Array]]]:
     if schema.is_linked:
         raise InputError(f"{role}: one table was expected, and the schema has linked 'tables'.")
     numbering = [schema.unit] if schema.summaries and schema.unit else []
-    read = read_cells(part_of(given, role), schema, dialect, [*ids, *numbering], (), partly)
-    table, texts = read.table, read.texts
-    if not len(table):
-        raise InputError(f"{read.origin} has no rows.")
-    if schema.allow_strays:
-        units = texts.get(schema.unit or "")
-        nobody = None if units is None else numbered(units, schema) == NOBODY
-        if not (kept := settle_strays(table.values, schema, read.problems, nobody)).any():
-            raise InputError(f"{read.origin} has no row that fits the schema.")
-        table, texts = table.take(kept), {name: own.filter(kept) for name, own in texts.items()}
-    table = with_others(table, read.origin)
-    if numbering:
-        by_person = replace(table, persons=persons_of(texts, schema, read.origin))
-        table = replace(with_row_numbers(by_person, schema), persons=None)
-    return table, read.origin, texts
+    part, strays = part_of(given, role), Strays(schema)
+    for read in cell_blocks(part, schema, dialect, [*ids, *numbering], (), partly, streamed):
+        table, texts = read.table, read.texts
+        if not len(table) + table.start:
+            raise InputError(f"{read.origin} has no rows.")
+        if schema.allow_strays:
+            kept = strays.settled(table.values, read.problems)
+            if read.is_last:
+                strays.report(read.problems)
+            if schema.unit in texts:
+                kept &= _has_unit(texts[schema.unit], schema, strays.most)
+            if read.is_last and not (table.start or kept.any()):
+                raise InputError(f"{read.origin} has no row that fits the schema.")
+            if not kept.all():
+                table, texts = table.take(kept), {n: own.filter(kept) for n, own in texts.items()}
+        table = with_others(table, read.origin)
+        if numbering:
+            by_person = replace(table, persons=persons_of(texts, schema, read.origin))
+            table = replace(with_row_numbers(by_person, schema), persons=None)
+        yield table, read.origin, texts
 
 
-def _noted_zone(texts: pa.Array, name: str, origin: str) -> bool:
-    zoned = texts.filter(pc.match_substring_regex(texts.cast(pa.string()), ZONED_TIME))
-    if len(zoned):
-        log.warning(
-            f"{origin}: the time zones of {quote(name)} are dropped, and {quote(zoned[0].as_py())} "
-            "is read as its clock showed it. To compare times across zones, save them all in one."
-        )
-    return bool(len(zoned))
-
-
-def _note_left_out(source: Source, schema: Schema) -> None:
-    listed_names = {"", *map(fold, [*schema.written, *schema.unused])}
-    others = [name for name in source.names if fold(name) not in listed_names]
-    if others:
-        listed = ", ".join(map(quote, others[:10])) + (", ..." if len(others) > 10 else "")
-        log.warning(f"{source.origin}: left out, as the schema does not list them: {listed}.")
+def _has_unit(ids: pa.Array, schema: Schema, most_strays: int) -> Bools | bool:
+    """If many rows lack one, they are kept for `persons_of` to refuse."""
+    nobody = numbered(ids, schema) == NOBODY
+    if not 0 < nobody.sum() <= most_strays:
+        return True
+    log.warning(f"As strays, {nobody.sum():,} row(s) with no {quote(schema.unit)} are left out.")
+    return ~nobody
 
 
 def persons_of(ids: Mapping[str, pa.Array], schema: Schema, origin: str) -> Ints | None:

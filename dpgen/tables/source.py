@@ -14,18 +14,22 @@ from dpgen.common.errors import InputError, quote, suggest
 from dpgen.common.settings import Settings
 from dpgen.tables.columns import fold
 
-MAX_READ_ROWS = 10_000_000
-MAX_READ_CELLS = 250_000_000
+# For a table that is held whole, and for one that is streamed in blocks.
+MAX_READ_ROWS, MAX_STREAMED_ROWS = 10_000_000, 200_000_000
+MAX_READ_CELLS, MAX_STREAMED_CELLS = 250_000_000, 8_000_000_000
+MAX_FILE_BYTES, MAX_STREAMED_BYTES = 2_000_000_000, 200_000_000_000
 MAX_FILE_COLUMNS = 10_000
-MAX_FILE_BYTES = 2_000_000_000
 MAX_CELL_LENGTH = 131_072  # the csv module's own
 CHUNK_CELLS = 500_000
+BLOCK_CELLS = 2**25  # of a long table, are read or drawn at once
+STREAMING = "Only `train` takes more, of one table with no unit, history or clusters."
 
 
 @dataclass(frozen=True)
 class Chunk:
     labels: Sequence[object]  # each row's line or label, for messages
-    columns: list[pa.Array]  # text, or a dictionary of text, with no nulls
+    # Text, or a dictionary of text, with no nulls. A schema's number may also come as numbers.
+    columns: list[pa.Array]
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,8 @@ class Hint:
 class Source:
     origin: str
     names: list[str]
-    chunks: Callable[[Sequence[int]], Iterator[Chunk]]  # of the columns at these positions
+    # Of the columns at these positions, under the limits for streaming or not.
+    chunks: Callable[[Sequence[int], bool], Iterator[Chunk]]
     row_word: str = "row"
     comma_separated: bool = True
     header_sought: bool = False  # among the rows, where the format does not keep it apart
@@ -54,14 +59,19 @@ class Source:
     hints: Mapping[str, Hint] = field(default_factory=dict)  # whole once the chunks have been read
 
 
-def check_size(origin: str, rows: int, columns: int, row_word: str = "row") -> None:
+def check_size(
+    origin: str, rows: int, columns: int, row_word: str = "row", streamed: bool = False
+) -> None:
     """`rows` may be only those counted so far."""
-    if rows > MAX_READ_ROWS:
-        raise InputError(f"{origin} has more {row_word}s than the limit of {MAX_READ_ROWS:,}.")
-    if rows * columns > MAX_READ_CELLS:
+    most_rows = MAX_STREAMED_ROWS if streamed else MAX_READ_ROWS
+    most_cells = MAX_STREAMED_CELLS if streamed else MAX_READ_CELLS
+    larger = "" if streamed else f" {STREAMING}"
+    if rows > most_rows:
+        raise InputError(f"{origin} has more {row_word}s than the limit of {most_rows:,}.{larger}")
+    if rows * columns > most_cells:
         raise InputError(
             f"{origin} has more cells in its {columns} columns than the limit of "
-            f"{MAX_READ_CELLS:,}. List fewer columns."
+            f"{most_cells:,}. List fewer columns.{larger}"
         )
 
 
@@ -71,10 +81,10 @@ def check_width(origin: str, columns: int) -> None:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path, any_size: bool = False) -> Iterator[None]:
     """Around a library's reader, as those raise errors of many kinds on a damaged file."""
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        if not any_size and path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
         with warnings.catch_warnings(action="ignore"):
             yield

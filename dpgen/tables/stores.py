@@ -17,6 +17,7 @@ from dpgen.tables.columns import fold
 from dpgen.tables.csv_files import Header, open_csv
 from dpgen.tables.frames import PARQUET_SUFFIXES, frame_source, open_parquet
 from dpgen.tables.packages import PACKAGE_SUFFIXES, package_source
+from dpgen.tables.parquet_folders import open_pieces, parquet_pieces
 from dpgen.tables.schema import Schema
 from dpgen.tables.source import Dialect, Source
 from dpgen.tables.workbooks import WORKBOOK_SUFFIXES, open_workbook, sheet_names
@@ -142,6 +143,8 @@ def part_of(source: object, role: str, name: str = "") -> Part:
     """One table: a DataFrame, a file, or a store that holds no other."""
     if isinstance(frame := source, pd.DataFrame):
         return Part(name, name, lambda d, _, s: nullcontext(frame_source(frame, role, d, s)), True)
+    if isinstance(source, str | os.PathLike) and (files := parquet_pieces(source)):
+        return Part(name, name, lambda d, _, s: open_pieces(Path(source), files, d, s), True)
     if is_store(source):
         return Part(name, name, partial(_open_only_part, source, role), isinstance(source, Mapping))
     if not isinstance(source, str | os.PathLike):
@@ -158,7 +161,7 @@ def _open_only_part(
         if store.word == "file":
             raise InputError(
                 f"{store.origin} is a folder, and the schema is of one table. Give that table's "
-                "file, or a schema with 'tables'."
+                "file, a folder of only its Parquet files, or a schema with 'tables'."
             )
         if len(store.parts) != 1:
             raise InputError(

@@ -5,11 +5,12 @@ is published. What becomes of a row depends on that row alone: the others can on
 """
 
 import logging
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from dpgen.common.errors import InputError, quote
+from dpgen.common.errors import InputError
 from dpgen.common.types import Bools, Floats
 from dpgen.tables.cells import UNREADABLE
 from dpgen.tables.schema import Schema
@@ -26,26 +27,33 @@ def most_strays(rows: int, has_unit: bool) -> int:
     return max(min(FEW_ROWS, (rows - 1) // 2), int(proportion * rows))
 
 
-def settle_strays(
-    values: Floats, schema: Schema, problems: Mapping[str, str], nobody: Bools | None
-) -> Bools:
-    """Blank the strays of nullable columns, in place, and give the rows that have no other.
+class Strays:
+    """Those of one table, which may come in blocks."""
 
-    `problems` describes each column's first stray, and `nobody` marks the rows that lack the unit.
-    """
-    kept, most = np.ones(len(values), dtype=bool), most_strays(len(values), bool(schema.unit))
-    for cells, (name, column) in zip(values.T, schema.columns.items(), strict=True):
-        if name not in problems:
-            continue
-        if (strays := cells == UNREADABLE).sum() > most:
-            raise InputError(problems[name])
-        cells[strays] = np.nan
-        kept &= column.nullable | ~strays
-        outcome = "are read as blank" if column.nullable else "have their rows left out"
-        log.warning(f"{problems[name]} As strays, {strays.sum():,} such cell(s) {outcome}.")
-    if nobody is not None and 0 < nobody.sum() <= most:
-        log.warning(
-            f"As strays, {nobody.sum():,} row(s) with no {quote(schema.unit)} are left out."
-        )
-        kept &= ~nobody
-    return kept
+    def __init__(self, schema: Schema) -> None:
+        self._schema, self._rows, self._counts = schema, 0, Counter[str]()
+
+    def settled(self, values: Floats, problems: Collection[str]) -> Bools:
+        """Blank the strays of nullable columns, in place, and give the rows that have no other."""
+        kept = np.ones(len(values), dtype=bool)
+        for cells, (name, column) in zip(values.T, self._schema.columns.items(), strict=True):
+            if name in problems:
+                strays = cells == UNREADABLE
+                cells[strays] = np.nan
+                kept &= column.nullable | ~strays
+                self._counts[name] += int(strays.sum())
+        self._rows += len(values)
+        return kept
+
+    @property
+    def most(self) -> int:
+        return most_strays(self._rows, bool(self._schema.unit))
+
+    def report(self, problems: Mapping[str, str]) -> None:
+        """Refuse too many, and warn of a few. `problems` describes each column's first."""
+        for name, count in self._counts.items():
+            if count > self.most:
+                raise InputError(problems[name])
+            is_blank = self._schema.columns[name].nullable
+            outcome = "are read as blank" if is_blank else "have their rows left out"
+            log.warning(f"{problems[name]} As strays, {count:,} such cell(s) {outcome}.")

@@ -3,22 +3,26 @@
 What had to be changed is told to the console alone, as it comes from the rows without noise.
 """
 
-import csv
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from pathlib import Path
-from typing import Self, TextIO, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from dpgen.common.errors import quote
 from dpgen.common.files import atomic, write_bytes
+from dpgen.common.kernels import threaded
+from dpgen.common.logs import warn_of_count
 from dpgen.common.types import Bools, Floats, Ints, PathLike
 from dpgen.tables.cells import UNLISTED, cell_reader
 from dpgen.tables.columns import Category, Column, Date, Number
+from dpgen.tables.csv_lines import lines, quoted
 from dpgen.tables.dates import DAY_SECONDS
 from dpgen.tables.links import Layout
 from dpgen.tables.schema import UNKNOWN, Schema
@@ -27,7 +31,8 @@ log = logging.getLogger(__name__)
 
 TableSource: TypeAlias = PathLike | pd.DataFrame
 
-WRITE_CHUNK_ROWS = 50_000
+WRITE_CHUNK_ROWS = 100_000
+CELL_WORK = 4  # reading or spelling a cell takes as long as so many steps of a kernel
 _FORMULA = re.compile(r"\s*[=+\-@].")
 
 
@@ -41,6 +46,7 @@ class Table:
     spellings: Mapping[str, Sequence[str]] = field(default_factory=dict)
     persons: Ints | None = None  # of histories: a number for each row's person
     groups: Ints | None = None  # of a survey, as it is read: each row's cluster and stratum
+    start: int = 0  # of a block of a longer table: the rows before it
 
     def __len__(self) -> int:
         return len(self.values)
@@ -100,18 +106,24 @@ class Table:
         """Those that are copied from a user's file, as a public table's are."""
         return ()
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self, start: int = 0) -> pd.DataFrame:
         columns = self.schema.columns.items()
-        typed = self.ids() | {name: _typed(self.column(name), column) for name, column in columns}
+        typed = self.ids(start) | {
+            name: _typed(self.column(name), column) for name, column in columns
+        }
         return pd.DataFrame({name: typed[name] for name in self.schema.written})
 
     def write_csv(
-        self, path: Path, header: Mapping[str, str] | None = None, more: Iterable[str] = ()
+        self,
+        path: Path,
+        header: Mapping[str, str] | None = None,
+        more: Iterable[str] = (),
+        later: Iterable["Table"] = (),
     ) -> None:
         """Write the schema's spellings, with an empty cell for a missing value.
 
         `header` has the columns to write, each with its name in the file. `more` has further cells
-        for the header and for each row, already joined by commas.
+        for the header and for each row, already joined by commas. `later` has further rows.
         """
         header = {name: name for name in self.schema.written} if header is None else header
         columns = self.schema.columns.items()
@@ -119,25 +131,31 @@ class Table:
         for name in header:
             remedy = ", or write .xlsx with `dpgen sample`"
             _warn_of_formula(path, name, values.get(name) or self.given_ids(name), remedy)
-        with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(_Appending(file, iter(more)) if more else file, lineterminator="\n")
-            writer.writerow(header.values())
-            for start in range(0, len(self), WRITE_CHUNK_ROWS):
-                chunk = self.take(slice(start, start + WRITE_CHUNK_ROWS))
-                spelt = {name: as_text(chunk.column(name), column) for name, column in columns}
-                spelt |= chunk.ids(start)
-                writer.writerows(zip(*(spelt[name] for name in header), strict=True))
+        further, is_alone, done = iter(more), len(header) == 1, 0
 
+        def written(cells: list[pa.Array]) -> pa.Buffer:
+            added = [pa.array(islice(further, len(cells[0])), pa.large_string())] if more else []
+            return lines(cells + added)
 
-@dataclass(frozen=True)
-class _Appending:
-    """A file for a CSV writer, which writes each row in one call."""
+        with atomic(path) as scratch, scratch.open("wb") as file:
+            file.write(written([quoted([name], is_alone) for name in header.values()]))
+            for table in chain([self], later):
+                for start in range(0, len(table), WRITE_CHUNK_ROWS):
+                    chunk = table.take(slice(start, start + WRITE_CHUNK_ROWS))
+                    file.write(written(chunk._cells(list(header), done + start)))
+                done += len(table)
 
-    file: TextIO
-    more: Iterator[str]
+    def _cells(self, names: Sequence[str], start: int) -> list[pa.Array]:
+        """As a CSV file has them, where `start` rows came before."""
+        ids, is_alone = self.ids(start), len(names) == 1
 
-    def write(self, line: str) -> None:
-        self.file.write(f"{line[:-1]},{next(self.more)}\n")
+        def cells(name: str) -> pa.Array:
+            if name in ids:
+                return quoted(ids[name], is_alone)
+            codes, texts = _spellings(self.column(name), self.schema.columns[name])
+            return quoted(texts, is_alone).cast(pa.large_string()).take(codes % len(texts))
+
+        return threaded(cells, names, CELL_WORK * self.values.size)
 
 
 def fresh_ids(rows: Iterable[int]) -> list[str]:
@@ -155,13 +173,17 @@ def _typed(values: Floats, column: Column) -> pd.Series:
     return pd.Series(values)
 
 
-def as_text(values: Floats, column: Column) -> list[str]:
-    codes, distinct = pd.factorize(values)
+def _spellings(values: Floats, column: Column) -> tuple[Ints, list[str]]:
+    """Each value's place among some texts. That of a blank is −1."""
     if isinstance(column, Category):
-        texts = [column.values[int(value)] for value in distinct]
-    else:
-        texts = column.spelt(distinct)
-    return np.array([*texts, ""], dtype=object)[codes].tolist()
+        return np.where(np.isnan(values), -1, values).astype(int), [*column.values, ""]
+    codes, distinct = pd.factorize(values)
+    return codes, [*column.spelt(distinct.tolist()), ""]
+
+
+def as_text(values: Floats, column: Column) -> list[str]:
+    codes, texts = _spellings(values, column)
+    return np.array(texts, dtype=object)[codes].tolist()
 
 
 def write_frame(path: Path, frame: pd.DataFrame) -> None:
@@ -190,10 +212,8 @@ def with_others(table: Table, origin: str) -> Table:
 
 def fill_others(cells: Floats, column: Column, name: str, origin: str) -> None:
     if isinstance(column, Category) and column.other and (rest := cells == UNLISTED).any():
-        log.warning(
-            f"{origin}: {rest.sum():,} value(s) of {quote(name)} are not listed, and were "
-            f"read as {quote(column.other)}."
-        )
+        what = f"value(s) of {quote(name)} are not listed, and were read as {quote(column.other)}."
+        warn_of_count(log, origin, int(rest.sum()), what)
         cells[rest] = column.values.index(column.other)
 
 
@@ -226,9 +246,8 @@ def conformed(table: Table, origin: str, is_release: bool = False) -> Table:
     for check in [] if table.spellings else schema.checks():
         broken[check.rule] = check.broken(table.values) | broken.get(check.rule, False)
     for rule, rows in sorted(broken.items()):
-        if rows.any():
-            title = schema.rule_title(rule)
-            log.warning(f"{origin}: {rows.sum():,} row(s) break the schema's {title}.")
+        what = f"row(s) break the schema's {schema.rule_title(rule)}."
+        warn_of_count(log, origin, int(rows.sum()), what)
     return table
 
 
@@ -239,10 +258,8 @@ def note_differences(
     # A file's own value was often worked out before its inputs were rounded.
     differ = ~np.isclose(cells, computed, 0.02 * (column.type == "float"), slack, equal_nan=True)
     if differ.any() and not np.isnan(cells).all():
-        log.warning(
-            f"{origin}: {differ.sum():,} value(s) of {quote(name)} differ from its formula, "
-            "which is used in their place."
-        )
+        what = f"value(s) of {quote(name)} differ from its formula, which is used in their place."
+        warn_of_count(log, origin, int(differ.sum()), what)
 
 
 def clamp(cells: Floats, column: Column, name: str, origin: str) -> None:
@@ -251,10 +268,9 @@ def clamp(cells: Floats, column: Column, name: str, origin: str) -> None:
         isinstance(column, Number)
         and (outside := (cells < column.min) | (cells > column.max)).any()
     ):
-        log.warning(
-            f"{origin}: {outside.sum():,} value(s) of {quote(name)} lay outside "
-            f"{column.shown(column.min)} to {column.shown(column.max)} and were clamped."
-        )
+        bounds = f"{column.shown(column.min)} to {column.shown(column.max)}"
+        what = f"value(s) of {quote(name)} lay outside {bounds} and were clamped."
+        warn_of_count(log, origin, int(outside.sum()), what)
         np.clip(cells, column.min, column.max, out=cells)
 
 

@@ -19,9 +19,11 @@ log = logging.getLogger(__name__)
 class Undefined:
     rows: Bools
     cause: str  # in the first of them
+    start: int  # the rows before these
 
     def __str__(self) -> str:
-        first = f"The first is row {self.rows.argmax() + 1:,} of the table, where {self.cause}"
+        row = self.start + self.rows.argmax() + 1
+        first = f"The first is row {row:,} of the table, where {self.cause}"
         return f"is undefined in {self.rows.sum():,} row(s). {first}"
 
     def are_strays(self, table: Table) -> bool:
@@ -38,7 +40,9 @@ def undefined(
     rows = complete & np.any([np.isnan(each.values(table)) for each in variables], axis=0)
     if not rows.any():
         return None
-    return Undefined(rows, next(_causes(variables, table.take(np.flatnonzero(rows)[:1]))))
+    return Undefined(
+        rows, next(_causes(variables, table.take(np.flatnonzero(rows)[:1]))), table.start
+    )
 
 
 def _causes(variables: Sequence[Variable], row: Table) -> Iterator[str]:

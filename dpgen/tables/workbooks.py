@@ -92,7 +92,7 @@ def open_workbook(
         line = find_header(list(map(_as_line, texts))).line
         names = _names(texts, line, layout.merges)
 
-        def chunks(positions: Sequence[int]) -> Iterator[Chunk]:
+        def chunks(positions: Sequence[int], streamed: bool) -> Iterator[Chunk]:
             if fault := layout.first_fault(line, {at + 1 for at in positions}):
                 raise InputError(f"{origin}: {fault}")
             wanted, step = [names[at] for at in positions], CHUNK_CELLS // len(positions)
@@ -108,7 +108,9 @@ def open_workbook(
                     for row in part.values()
                 ]
                 frame = pd.DataFrame(cells, list(part), wanted, dtype=object)
-                yield from frame_source(frame, origin, dialect, schema).chunks(range(len(wanted)))
+                yield from frame_source(frame, origin, dialect, schema).chunks(
+                    range(len(wanted)), False
+                )
 
         yield Source(origin, names, chunks, header_sought=True)
 
