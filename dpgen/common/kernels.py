@@ -14,6 +14,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 Item, Result = TypeVar("Item"), TypeVar("Result")
 
 LEAST_WORK = 500_000  # in values, for a thread to be worth starting
+TILE = 1_024
 
 
 def kernel(function: F) -> F:
@@ -48,14 +49,24 @@ def in_spans(function: Callable[[int, int], object], count: int, work: int) -> N
     threaded(lambda at: function(ends[at], ends[at + 1]), range(len(ends) - 1), work)
 
 
+def counts_up_to(rising: Any, values: Any) -> Any:
+    """As `rising.searchsorted(values, "right")`, several times as fast. A NaN gives 0."""
+    # No value reaches the NaNs that pad it to a power of two.
+    padded = np.full(2 ** len(rising).bit_length(), np.nan)
+    padded[: len(rising)] = rising
+    counts = np.zeros(len(values), np.int32)
+    _bisect(padded, np.require(values, float, "CW").reshape(len(counts)), counts.view(np.uint32))
+    return counts
+
+
 @kernel
-def count_up_to(rising: Any, value: float) -> Any:
-    """As `searchsorted` with side="right". It has no branch to mispredict, and NaN gives 0."""
-    low, span = np.uint64(0), np.uint64(len(rising))
-    if not span:
-        return 0
-    while span > 1:
-        half = span >> np.uint64(1)
-        low += half * np.uint64(rising[low + half - np.uint64(1)] <= value)
-        span -= half
-    return np.int64(low + np.uint64(rising[low] <= value))
+def _bisect(rising: Any, values: Any, counts: Any) -> None:
+    """Many values take each step together, so that no branch is mispredicted."""
+    for start in range(0, len(values), TILE):
+        own, found = values[start : start + TILE], counts[start : start + TILE]
+        step = len(rising) // 2
+        while step:
+            ahead, stride = rising[step - 1 :], np.uint32(step)
+            for row in range(len(own)):
+                found[row] += stride * np.uint32(ahead[found[row]] <= own[row])
+            step //= 2

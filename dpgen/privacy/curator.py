@@ -36,7 +36,8 @@ NOISE_BLOCK = 2**22
 
 def finite(values: Floats) -> Floats:
     """A method's numbers, made finite before they enter a score beside true counts."""
-    return np.clip(np.nan_to_num(values.astype(float)), -PUBLIC_VALUE_LIMIT, PUBLIC_VALUE_LIMIT)
+    bounded = np.clip(values.astype(float, copy=False), -PUBLIC_VALUE_LIMIT, PUBLIC_VALUE_LIMIT)
+    return np.where(np.isnan(bounded), 0, bounded)
 
 
 def clipped_steps(vectors: Floats) -> Ints:

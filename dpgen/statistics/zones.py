@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpgen.common.kernels import count_up_to, kernel
+from dpgen.common.kernels import counts_up_to, kernel
 from dpgen.common.storing import storable
 from dpgen.common.types import Floats, Ints
 from dpgen.statistics.statistic import UNCOUNTED, Partition
@@ -17,18 +17,9 @@ from dpgen.statistics.units import Units
 
 def groups_of(values: Floats, cuts: Floats) -> Ints:
     """The number of `cuts` below each value. A blank has the last group."""
-    groups = np.empty(len(values), np.int32)
-    _find_groups(
-        np.array(values, float, copy=None, order="C"), -np.array(cuts, float)[::-1], groups
-    )
+    groups = counts_up_to(np.nextafter(cuts.astype(float), np.inf), values)
+    groups[np.isnan(values)] = len(cuts) + 1
     return groups
-
-
-@kernel
-def _find_groups(values: Floats, negated_cuts: Floats, groups: Ints) -> None:
-    for row in range(len(values)):
-        group = len(negated_cuts) - count_up_to(negated_cuts, -values[row])
-        groups[row] = group + np.isnan(values[row])
 
 
 @kernel

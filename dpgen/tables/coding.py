@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dpgen.common.kernels import count_up_to, kernel, threaded
+from dpgen.common.kernels import counts_up_to, kernel, threaded
 from dpgen.common.storing import storable
 from dpgen.common.types import Bools, Floats, Ints
 from dpgen.tables.cells import missing_values
@@ -21,21 +21,12 @@ MOST_KEY_STEPS = 1_024
 
 def locate(numbers: Floats, column: Number, edges: Ints) -> Ints:
     """Each number's interval between `edges`, in ticks. A missing one goes past the last."""
-    intervals, inner = np.empty(len(numbers), np.int32), np.array(edges[1:-1], dtype=float)
-    ticks = float(column.scale), float(column.first_tick), float(column.last_tick)
-    blank = len(edges) - 1 if column.nullable else np.searchsorted(inner, ticks[1], "right")
-    _locate(np.array(numbers, float, copy=None, order="C"), ticks, inner, int(blank), intervals)
+    ticks = np.rint(numbers.clip(column.min, column.max) * column.scale)
+    ticks.clip(column.first_tick, column.last_tick, out=ticks)
+    intervals = counts_up_to(edges[1:-1], ticks)
+    first = counts_up_to(edges[1:-1], [column.first_tick])[0]
+    intervals[np.isnan(ticks)] = len(edges) - 1 if column.nullable else first
     return intervals
-
-
-@kernel
-def _locate(
-    numbers: Floats, ticks: tuple[float, float, float], edges: Floats, blank: int, intervals: Ints
-) -> None:
-    scale, first, last = ticks
-    for row in range(len(numbers)):
-        interval = count_up_to(edges, min(max(np.rint(numbers[row] * scale), first), last))
-        intervals[row] = blank if np.isnan(numbers[row]) else interval
 
 
 @storable
@@ -69,8 +60,11 @@ class Bins:
         # Each bin's masses sum to 1 here, so a nearly empty one is not lost to rounding.
         mass = self.mass / np.add.reduceat(self.mass, self.starts[:-1]).repeat(np.diff(self.starts))
         cumulative = np.r_[0, np.cumsum(mass)]
-        given = cumulative, mass.astype(float), self.starts.astype(np.int64)
-        cells, within = _cells_at(*given, bins.astype(np.int64), levels.astype(float))
+        bins, ends = bins.astype(np.intp), cumulative[self.starts]
+        wanted = ends.take(bins) + levels * np.diff(ends).take(bins)
+        cells = counts_up_to(cumulative[1:-1], wanted).astype(np.intp)
+        cells = np.minimum(cells, self.starts[1:].take(bins) - 1)
+        within = (wanted - cumulative.take(cells)) / mass.take(cells)
         ticks = _between(self.edges, cells, within)
         if self.grid.period == 1:
             return ticks
@@ -79,20 +73,6 @@ class Bins:
         is_free = levels * 2**30 % 1 * (1 - self.grid.density) < self.grid.exceptions
         is_point = (np.diff(ranks)[cells] > 0) & ~is_free
         return np.where(is_point, self.grid.point(_between(ranks, cells, within)), ticks)
-
-
-@kernel
-def _cells_at(
-    cumulative: Floats, mass: Floats, starts: Ints, bins: Ints, levels: Floats
-) -> tuple[Ints, Floats]:
-    """The cell at each level of a bin, and how far into the cell that lies."""
-    cells, within = np.empty_like(bins), np.empty_like(levels)
-    for row in range(len(bins)):
-        first, stop = starts[bins[row]], starts[bins[row] + 1]
-        wanted = cumulative[first] + levels[row] * (cumulative[stop] - cumulative[first])
-        cells[row] = cell = first + count_up_to(cumulative[first + 1 : stop], wanted)
-        within[row] = (wanted - cumulative[cell]) / mass[cell]
-    return cells, within
 
 
 def _between(edges: Ints, cells: Ints, fractions: Floats) -> Ints:

@@ -5,6 +5,7 @@ from scipy import special
 
 from dpgen.estimation import gibbs
 from dpgen.estimation.gibbs import FEW_CODES, GibbsSampler, inverse_cdf
+from dpgen.statistics import counting
 from dpgen.statistics.counting import CPU, by_column
 from dpgen.statistics.marginal import Axis, CodedRows, Marginal
 
@@ -49,6 +50,7 @@ def test_each_conditional_is_that_of_the_whole_density(model, column, monkeypatc
         return inverse_cdf(logits, uniforms)
 
     monkeypatch.setattr(gibbs, "inverse_cdf", watched)
+    monkeypatch.setattr(counting, "COMPILED", set())
     rows, latents = np.tile(DOMAIN.codes, (2, 1)), torch.arange(2).repeat_interleave(len(DOMAIN))
     sampler.sweep(by_column(rows, CPU), latents, theta, [column])
     exact = special.softmax(logs, axis=column + 1)
@@ -76,3 +78,15 @@ def test_even_uniform_draws_give_each_code_its_probability(size):
     counts = np.bincount(codes.long(), minlength=size)
     np.testing.assert_allclose(counts, 10_000 * logits.softmax(dim=0), atol=1.1)
     assert not counts[1:2].any()
+
+
+def test_the_kernel_draws_what_pytorch_draws(model, monkeypatch):
+    (sampler, theta, _), drawn = model, []
+    sampler.add_zeros(CONSTANT, np.arange(CONSTANT.size) == 2)
+    sampler.penalise(1000)
+    for compiled in {"cpu"}, set():
+        monkeypatch.setattr(counting, "COMPILED", compiled)
+        sampler._rng.manual_seed(0)
+        drawn.append(codes := by_column(np.tile(DOMAIN.codes, (101, 1)), CPU))
+        sampler.sweep(codes, torch.arange(codes.shape[1]) % 2, 5 * theta, [2, 0, 3, 1])
+    assert (drawn[0] != drawn[1]).sum() <= 4

@@ -18,8 +18,12 @@ SMALL = [
     Marginal((D, B)),
 ]
 CASES = {
-    "one batch": SMALL,
-    "several batches": SMALL * 7,
+    "small": SMALL,
+    "more than three columns": [
+        *SMALL,
+        Marginal((A, B, C, D)),
+        Marginal((A, B, C, D), parity=True),
+    ],
     "more cells than an int16 holds": [*SMALL, Marginal((D, E))],
 }
 
@@ -35,11 +39,13 @@ def cells_by_loop(marginal, codes):
     return np.array(cells)
 
 
+@pytest.mark.parametrize("compiled", [{"cpu"}, set()], ids=["kernels", "PyTorch"])
 @pytest.mark.parametrize("case", CASES)
-def test_counts_and_sums_match_a_loop(case, monkeypatch):
-    monkeypatch.setitem(counting.CHUNK_VALUES, "cpu", 1)  # the rows then come in two chunks
+def test_counts_and_sums_match_a_loop(case, compiled, monkeypatch):
+    monkeypatch.setattr(counting, "COMPILED", compiled)
+    monkeypatch.setitem(counting.CHUNK_VALUES, "cpu", 1)  # the rows then come in several chunks
     rng, marginals = np.random.default_rng(0), CASES[case]
-    codes, weights = rng.integers(SIZES, size=(1100, 5), dtype=np.int16), rng.random(1100)
+    codes, weights = rng.integers(SIZES, size=(8300, 5), dtype=np.int16), rng.random(8300)
     cells = {marginal: cells_by_loop(marginal, codes) for marginal in set(marginals)}
     expected = [np.bincount(cells[marginal], weights, marginal.size) for marginal in marginals]
 
