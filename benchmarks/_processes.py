@@ -30,7 +30,8 @@ def timed(command: Sequence[object], expected_status: int = 0) -> Cost:
 
 
 def train_command(table: Path, epsilon: object, out: Path) -> list[object]:
-    files = ["--data", table / "train.csv", "--schema", table / "schema.yaml", "--out", out]
+    data = table / "train" if (table / "train").is_dir() else table / "train.csv"
+    files = ["--data", data, "--schema", table / "schema.yaml", "--out", out]
     return [*DPGEN, "train", "--quiet", "--epsilon", epsilon, *files]
 
 

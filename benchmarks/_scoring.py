@@ -11,7 +11,7 @@ import yaml
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
-MOST_SETS = 2_000
+MOST_SETS, MOST_ROWS = 2_000, 1_000_000
 
 
 def _schema(table: Path) -> dict[str, Any]:
@@ -25,7 +25,9 @@ def _read(table: Path, path: Path) -> pd.DataFrame:
         for name, spec in _schema(table)["columns"].items()
         if "values" in spec or spec["type"] in ("integer", "float")
     }
-    return pd.read_csv(path, dtype=kinds, keep_default_na=False, na_values=[""])[list(kinds)]
+    return pd.read_csv(path, dtype=kinds, keep_default_na=False, na_values=[""], nrows=MOST_ROWS)[
+        list(kinds)
+    ]
 
 
 def scores(table: Path, synthetic: Path) -> dict[str, float]:

@@ -30,22 +30,36 @@ def repeated(source: Path, times: int, folder: Path) -> None:
     shutil.copy(source / "schema.yaml", folder)
 
 
-def simulated(rows: int, columns: int, categories: int, folder: Path) -> None:
+def _simulated_rows(rows: int, columns: int, categories: int, seed: int) -> pd.DataFrame:
     """Numbers and categories by turns, all driven by three hidden factors."""
-    rng = np.random.default_rng(0)
-    factors = rng.normal(size=(rows, 3))
-    frame = {}
-    declared: dict[str, Any] = {}
-    for at in range(columns):
-        name, values = f"c{at}", factors @ rng.normal(0, 0.5, 3) + rng.normal(0, 0.6, rows)
+    rng, loadings = (
+        np.random.default_rng(seed),
+        np.random.default_rng(0).normal(0, 0.5, (columns, 3)),
+    )
+    factors, frame = rng.normal(size=(rows, 3)), {}
+    for at, own in enumerate(loadings):
+        values = factors @ own + rng.normal(0, 0.6, rows)
         if at % 2:
-            frame[name] = (values * categories / 4).round().astype(int) % categories
-            declared[name] = {"type": "category", "values": list(range(categories))}
+            frame[f"c{at}"] = (values * categories / 4).round().astype(int) % categories
         else:
-            frame[name] = np.exp(values).clip(max=1000).round(2)
-            declared[name] = {"type": "float", "min": 0, "max": 1000, "decimals": 2}
-    pd.DataFrame(frame).to_csv(folder / "train.csv", index=False)
+            frame[f"c{at}"] = np.exp(values).clip(max=1000).round(2)
+    return pd.DataFrame(frame)
+
+
+def simulated(rows: int, columns: int, categories: int, folder: Path) -> None:
+    _simulated_rows(rows, columns, categories, 1).to_csv(folder / "train.csv", index=False)
+    number = {"type": "float", "min": 0, "max": 1000, "decimals": 2}
+    kinds = number, {"type": "category", "values": list(range(categories))}
+    declared = {f"c{at}": kinds[at % 2] for at in range(columns)}
     (folder / "schema.yaml").write_text(yaml.safe_dump({"columns": declared}, sort_keys=False))
+
+
+def simulated_millions(millions: int, folder: Path) -> None:
+    """As Parquet files in the folder `train`. train.csv has the first million, to score against."""
+    simulated(1_000_000, 20, 8, folder)
+    (folder / "train").mkdir()
+    for at in range(millions):
+        _simulated_rows(1_000_000, 20, 8, 1 + at).to_parquet(folder / "train" / f"{at:03}.parquet")
 
 
 def cases(source: Path) -> dict[str, tuple[Callable[[Path], None], float]]:
@@ -56,6 +70,7 @@ def cases(source: Path) -> dict[str, tuple[Callable[[Path], None], float]]:
         "epsilon-0.01": (partial(repeated, source, 1), 0.01),
         "epsilon-1000": (partial(repeated, source, 1), 1000),
         "1000000x20": (partial(simulated, 1_000_000, 20, 8), 1),
+        "50000000x20": (partial(simulated_millions, 50), 1),
         "50000x100": (partial(simulated, 50_000, 100, 8), 1),
         "200-columns": (partial(simulated, 10_000, 200, 50), 1),
         "5000-categories": (partial(simulated, 50_000, 3, 5_000), 1),

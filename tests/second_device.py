@@ -29,8 +29,10 @@ import dpgen
 from dpgen.privacy import journal
 from dpgen.release import spending
 from dpgen.synthesizers import gan_steps
+from tests.linked_tables import hospital_frames, hospital_schema
 from tests.panels import PANEL, panel
-from tests.support import QUICK
+from tests.privacy.replayed_runs import small_links
+from tests.support import QUICK, SCHEMA, patients
 
 _setup_privateuseone_for_python_backend("second")
 DEVICE, HOST, aten = torch.device("second", 0), torch.device("cpu"), torch.ops.aten
@@ -180,12 +182,17 @@ OTHER_PATHS = [
 ]
 
 
-def check_histories_with_an_analysis():
-    config = QUICK | {"analyses": [{"formula": "ill ~ age"}]}
+def check_other_kinds_of_table():
     options = {"epsilon": 20, "seed": 0, "insecure_noise_seed": 0, "progress": False}
-    with tempfile.TemporaryDirectory() as folder:
-        made = dpgen.train(panel(300), PANEL, config=config, out=Path(folder, "run"), **options)
-        assert not made._stored.left_out
+    public = patients(300, seed=1).drop(columns="ward")
+    for data, schema, more in [
+        (panel(300), PANEL, {"config": QUICK | {"analyses": [{"formula": "ill ~ age"}]}}),
+        (hospital_frames(200), hospital_schema(), {"config": QUICK}),
+        (patients(1000), SCHEMA, {"config": QUICK, "public": public}),
+    ]:
+        with tempfile.TemporaryDirectory() as folder, small_links():
+            made = dpgen.train(data, schema, out=Path(folder, "run"), **options, **more)
+            assert not made._stored.left_out
 
 
 def check_that_mixing_fails():
@@ -227,7 +234,7 @@ def main(widths):
         counts = {name: [run(width, **case) for width in widths] for name, case in CASES.items()}
         for case in OTHER_PATHS:
             run(4, **case)
-        check_histories_with_an_analysis()
+        check_other_kinds_of_table()
     print(json.dumps(counts, indent=1))
 
 

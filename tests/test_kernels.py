@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 
 import dpgen
 from dpgen.common import kernels
+from dpgen.inference.logistic import BetaLoss, LikelihoodTerm, LogLoss
+from dpgen.inference.signed_rows import SignedRows
 from dpgen.privacy.curator import STEPS_A_VECTOR, clipped_steps
 from dpgen.statistics.moments import Moments, raw_features
 from dpgen.statistics.statistic import clipped
@@ -23,6 +25,7 @@ from dpgen.tables.cells import ColumnReader, as_texts
 from dpgen.tables.coding import Bins, locate, stratified_levels
 from dpgen.tables.columns import Number
 from dpgen.tables.csv_lines import lines, quoted
+from dpgen.tables.features import Features, labels
 from dpgen.tables.plain_lines import plain_columns
 from dpgen.tables.read import read_table
 from dpgen.tables.schema import load_schema
@@ -136,3 +139,24 @@ def test_a_release_does_not_depend_on_the_number_of_threads(train, monkeypatch):
     monkeypatch.setattr(kernels, "LEAST_WORK", 100)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     pd.testing.assert_frame_equal(train(patients(1500), **options).synthetic, alone)
+
+
+def test_rows_with_coded_categories_multiply_as_their_matrix_does():
+    rng, wide = np.random.default_rng(0), {"type": "category", "values": [*range(8)]}
+    columns = {"a": wide | {"nullable": True}} | SCHEMA["columns"] | {"b": wide}
+    frame = patients(90).assign(a=rng.choice([*range(8), None], 90), b=rng.integers(8, size=90))
+    table = read_table(frame, load_schema(SCHEMA | {"columns": columns}), Dialect())
+    features = Features.scaled_to([table])
+    rows = SignedRows.of(table, features, [np.arange(50), np.arange(50, 90)], torch.device("cpu"))
+    signed = features.matrix(table) * (2.0 * labels(table) - 1)[:, None]
+    matrix = torch.from_numpy(np.pad(signed, ((0, 10), (0, 0)))).view(2, 50, -1)
+    points, weights = (torch.from_numpy(rng.random((2, 3, n))) for n in (features.width, 50))
+    assert rows.codes.shape == (2, 2, 50)
+    torch.testing.assert_close(rows.matrix(), matrix)
+    torch.testing.assert_close(rows.margins(points), points @ matrix.mT)
+    torch.testing.assert_close(rows.summed(weights), weights @ matrix)
+    torch.testing.assert_close(rows.scatter(weights[:, :1]), matrix.mT * weights[:, :1] @ matrix)
+    for loss in LogLoss(), BetaLoss(0.5):
+        exact = LikelihoodTerm(rows, loss, weights[:, 0, 0], weights[:, :1])
+        fused = exact.in_single_precision(points[:, :1]).gradient(5 * points.float())
+        np.testing.assert_allclose(fused, exact.gradient(5 * points), atol=1e-4)

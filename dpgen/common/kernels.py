@@ -15,15 +15,35 @@ Item, Result = TypeVar("Item"), TypeVar("Result")
 
 LEAST_WORK = 500_000  # in values, for a thread to be worth starting
 TILE = 1_024
+SERIES = np.float32(1 / 2), np.float32(1 / 6), np.float32(1 / 24)
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, **options: Any) -> F:
     """It is compiled at its first call, and kept on disk where there is a place to write."""
-    options = {"nogil": True, "error_model": "numpy"}
+    options |= {"nogil": True, "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:
         return numba.njit(**options)(function)
+
+
+def summing_kernel(function: F) -> F:
+    """One that may add up floats in any order, and so many at once."""
+    return kernel(function, fastmath={"reassoc", "contract"})
+
+
+@numba.njit(inline="always")
+def small_exp(x: Any) -> Any:
+    """Of a float32 of at most 0, to about five digits where it matters. It runs on many at once.
+
+    It is a short series for exp(x / 2⁷), squared seven times.
+    """
+    one, y = np.float32(1), max(x, np.float32(-80)) * np.float32(2**-7)
+    power = one + y * (one + y * (SERIES[0] + y * (SERIES[1] + y * SERIES[2])))
+    power = (power * power) * (power * power)
+    power = (power * power) * (power * power)
+    power = (power * power) * (power * power)
+    return power * power
 
 
 def threads_for(work: int) -> int:

@@ -7,14 +7,12 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from dpgen.common.kernels import kernel
+from dpgen.common.kernels import kernel, small_exp
 from dpgen.common.types import Floats, Ints
 from dpgen.statistics.cell_kernels import CellPlan, find_cells
 
 LANES = 8  # a line of logits is padded to a multiple of so many
 TILE = 128
-LEAST_LOGIT, SQUARINGS = -80, 7
-SERIES = np.float32(1 / 2), np.float32(1 / 6), np.float32(1 / 24)
 
 
 class Layout(NamedTuple):
@@ -47,7 +45,7 @@ def _add_lanes(_: Any, sums: Any, to: Any, values: Any, start: Any) -> Any:
 @kernel
 def _inverse_cdf(logits: Floats, uniforms: Floats, totals: Floats, codes: Ints) -> None:
     """The logits are at [code, row], and become the running sums of their exponentials."""
-    one, least, rows = np.float32(1), np.float32(LEAST_LOGIT), len(codes)
+    rows = len(codes)
     tops, passed = np.full(rows, -np.inf, np.float32), np.zeros(rows, np.int32)
     for code in range(len(logits)):
         own = logits[code]
@@ -57,12 +55,7 @@ def _inverse_cdf(logits: Floats, uniforms: Floats, totals: Floats, codes: Ints) 
     for code in range(len(logits)):
         own = logits[code]
         for row in range(rows):
-            # exp(x) = exp(x / 2ᵏ)^(2ᵏ), and a short series for that runs on many rows at once.
-            x = max(own[row] - tops[row], least) * np.float32(0.5**SQUARINGS)
-            power = one + x * (one + x * (SERIES[0] + x * (SERIES[1] + x * SERIES[2])))
-            for _ in range(SQUARINGS):
-                power *= power
-            totals[row] += power
+            totals[row] += small_exp(own[row] - tops[row])
             own[row] = totals[row]
     for code in range(len(logits) - 1):
         own = logits[code]

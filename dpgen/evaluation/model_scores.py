@@ -14,14 +14,18 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 from sklearn.tree import DecisionTreeClassifier
 
-from dpgen.common.types import Bools, Floats
-from dpgen.inference.options import PRIOR_SD
+from dpgen.common.types import Bools, Floats, Ints
+from dpgen.inference.logistic import LogisticModel
+from dpgen.inference.options import PRIOR_SD, Updating
+from dpgen.inference.posterior import Job, laplace_at_deepest_mode, survey_weights_of
 from dpgen.regression.legend import Legend, target_event
-from dpgen.tables.features import Features, labels
+from dpgen.statistics.counting import CPU
+from dpgen.tables.columns import Category
+from dpgen.tables.features import Features, labels, predictors_of, terms_of
 from dpgen.tables.table import Table
 
-MOST_FOREST_ROWS = 20_000  # for each tree
-MOST_REGRESSION_ROWS = 100_000
+TREES, MOST_FOREST_ROWS = 50, 8_000  # the second is for each tree
+MOST_FITTED_ROWS, MOST_FITTED_CELLS = 100_000, 8_000_000  # evenly spaced, for a predictive model
 
 Z_95 = 1.96
 COEFFICIENT_COLUMNS = ["term", "trained_on", "mean", "sd", "lower", "upper", "scale"]
@@ -41,21 +45,29 @@ def prediction_scores(sources: Mapping[str, Table], test: Table) -> pd.DataFrame
     outcomes = labels(test)
     rankable, weighted = 0 < outcomes.sum() < len(outcomes), {"sample_weight": _counts(test)}
     rows = []
-    for source, table in sources.items():
+    for source, whole in sources.items():
+        table = _spaced(whole)
         features, seen = Features.scaled_to([table]), labels(table)
-        models = {
-            "logistic": LogisticRegression(max_iter=1_000),
-            "random_forest": RandomForestClassifier(
-                min_samples_leaf=5, max_samples=min(len(table), MOST_FOREST_ROWS), random_state=0
-            ),
-            "boosted_trees": HistGradientBoostingClassifier(
-                max_depth=4, early_stopping=False, random_state=0
-            ),
-        }
-        for name, model in models.items():
+        columns = {name: table.schema.columns[name] for name in predictors_of(table.schema)}
+        matrices = features.matrix(table), features.matrix(test)
+        # Boosted trees split on a category as it is, which is far quicker than on its indicators.
+        varying = [name for name in columns if not np.isnan(table.column(name)).all()]
+        values = [np.c_[np.ones(len(t)), *map(t.column, varying)] for t in (table, test)]
+        are_categories = [False, *(isinstance(columns[name], Category) for name in varying)]
+        forest = RandomForestClassifier(
+            TREES, min_samples_leaf=5, max_samples=min(len(table), MOST_FOREST_ROWS), random_state=0
+        )
+        boosted = HistGradientBoostingClassifier(
+            max_depth=4, categorical_features=are_categories, early_stopping=False, random_state=0
+        )
+        for name, model, (given, scored) in [
+            ("logistic", LogisticRegression(max_iter=1_000), matrices),
+            ("random_forest", forest, matrices),
+            ("boosted_trees", boosted, values),
+        ]:
             fitted = model if 0 < seen.sum() < len(seen) else DummyClassifier()
-            fitted.fit(features.matrix(table), seen, _counts(table))
-            risks = fitted.predict_proba(features.matrix(test)) @ fitted.classes_
+            fitted.fit(given, seen, _counts(table))
+            risks = fitted.predict_proba(scored) @ fitted.classes_
             rows.append(
                 {
                     "model": name,
@@ -92,9 +104,14 @@ def regression_scores(
 
 
 def _predicting(table: Table, column: str) -> Table:
-    known = np.flatnonzero(~np.isnan(table.column(column)))
-    spaced = known[:: 1 + len(known) // MOST_REGRESSION_ROWS]
-    return Table(replace(table.schema, target=column, positive=None), table.values[spaced])
+    known = Table(replace(table.schema, target=column, positive=None), table.values)
+    return _spaced(known, np.flatnonzero(~np.isnan(table.column(column))))
+
+
+def _spaced(table: Table, rows: Ints | None = None) -> Table:
+    rows = np.arange(len(table)) if rows is None else rows
+    most = min(MOST_FITTED_ROWS, MOST_FITTED_CELLS // (1 + len(terms_of(table.schema))))
+    return table.take(rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(int)])
 
 
 def compared_coefficients(tables: Mapping[str, Table]) -> pd.DataFrame:
@@ -105,15 +122,14 @@ def compared_coefficients(tables: Mapping[str, Table]) -> pd.DataFrame:
     features = Features.scaled_to([tables["real"]])
     terms, scales, fitted = [term.name for term in features.terms], features.scales, []
     for role, table in tables.items():
-        matrix, outcomes = features.matrix(table), labels(table)
-        if not terms or not 0 < outcomes.sum() < len(outcomes):
+        if not terms or not 0 < labels(table).sum() < len(table):
             continue
-        model = LogisticRegression(C=PRIOR_SD**2, fit_intercept=False, solver="newton-cholesky")
-        risks = model.fit(matrix, outcomes, counts := _counts(table)).predict_proba(matrix)[:, 1]
-        spreads = risks * (1 - risks) * (1 if counts is None else counts)
-        precision = (matrix.T * spreads) @ matrix + np.eye(features.width) / model.C
-        mean = model.coef_[0, 1:] / scales
-        sd = np.sqrt(np.diag(np.linalg.inv(precision)))[1:] / scales
+        model = LogisticModel(table, features, CPU, survey_weights_of(table))
+        rows = np.arange(len(table))
+        job = Job(Updating(loss="naive", prior_sd=PRIOR_SD), rows, rows[:0])
+        laplace = laplace_at_deepest_mode(model.posteriors([job]))
+        mean = laplace.mode[0, 0, 1:].numpy() / scales
+        sd = laplace.root[0].norm(dim=0)[1:].numpy() / scales
         values = terms, role, mean, sd, mean - Z_95 * sd, mean + Z_95 * sd, scales
         fitted.append(pd.DataFrame(dict(zip(COEFFICIENT_COLUMNS, values, strict=True))))
     return Legend.of_target(tables["real"].schema).beside(

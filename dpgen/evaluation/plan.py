@@ -1,7 +1,7 @@
 """A dry run: the checks of a run, and what it would take. It sees the true number of rows."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -9,6 +9,7 @@ from dpgen.common.errors import OptionError
 from dpgen.common.files import check_writable
 from dpgen.estimation.links.model import SURPLUS, SURPLUS_ROWS
 from dpgen.privacy.laplace import noise_scale
+from dpgen.regression.model import Model
 from dpgen.release.config import Config
 from dpgen.release.domains import STAGE, warn_of_few_rows
 from dpgen.release.request import Request, check_output, new_ledger, settled_config
@@ -19,8 +20,9 @@ from dpgen.synthesizers.method import most_codes
 from dpgen.tables.linked import Linked
 from dpgen.tables.linked_read import read_linked
 from dpgen.tables.modelling import Modelling
-from dpgen.tables.read import read_private
+from dpgen.tables.read import can_stream, read_private, stream_private
 from dpgen.tables.schema import Schema
+from dpgen.tables.source import check_size
 from dpgen.tables.stores import LinkedSource
 from dpgen.tables.table import Table, TableSource
 
@@ -79,12 +81,10 @@ def plan(request: Request) -> Plan:
     config, schema = settled_config(request), request.schema
     check_output(request)
     check_writable(request.out, "out")
-    units = _read(request)
-    for model in declared_models(config.analyses, schema):
-        model.require_defined(units)
+    units, count = _read(request, declared_models(config.analyses, schema))
     kept = 1 - (config.holdout or 0)
-    persons = units.persons if isinstance(units, Table) else None
-    rows = round(kept * (len(units) if persons is None else int(persons.max()) + 1))
+    rows = round(kept * count)
+    check_size("the part that is held out", count - rows, len(schema.columns))
     method, fractions = config.synthesizer(), config.budget.model_dump(exclude_none=True)
     if method.perturbs_rows:
         noise_scale(schema, config.epsilon or 0)
@@ -97,7 +97,7 @@ def plan(request: Request) -> Plan:
             warn_of_few_rows(schema, rows, ledger.rho * fractions[STAGE] / sum(fractions.values()))
     split = {stage: fraction / sum(fractions.values()) for stage, fraction in fractions.items()}
     seconds, gigabytes = _cost(config, schema, rows)
-    if isinstance(units, Table):
+    if units is None:
         return Plan(config.method, config.epsilon, rows, split, seconds, gigabytes)
     units = contribution(units, log.warning)
     below = {child.name: round(kept * units.size(child.name)) for child in units.schema.children}
@@ -110,16 +110,29 @@ def plan(request: Request) -> Plan:
     return Plan(config.method, config.epsilon, in_all, split, seconds, gigabytes, rows, tables)
 
 
-def _read(request: Request) -> Table | Linked:
-    """As a run reads them. One table has its `persons`, if it has a unit."""
-    if request.schema.is_linked:
-        return read_linked(cast(LinkedSource, request.data), request.schema, request.dialect)
-    table, persons = read_private(cast(TableSource, request.data), request.schema, request.dialect)
+def _read(request: Request, declared: Sequence[Model]) -> tuple[Linked | None, int]:
+    """As a run reads them: any units that have several rows, and the number of units."""
+    source, schema, counts = cast(TableSource, request.data), request.schema, []
+
+    def check(units: Table | Linked) -> None:
+        for model in declared:
+            model.require_defined(units)
+        counts.append(len(units))
+
+    if can_stream(schema) and not request.config.synthesizer().perturbs_rows:
+        stream_private(source, schema, request.dialect, check)
+        return None, sum(counts)
+    if schema.is_linked:
+        check(linked := read_linked(cast(LinkedSource, request.data), schema, request.dialect))
+        return linked, len(linked)
+    table, persons = read_private(source, schema, request.dialect)
     table = replace(table, persons=persons)
-    if not request.schema.history:
-        return table
+    if not schema.history:
+        check(table)
+        return None, len(table) if persons is None else int(persons.max()) + 1
     tell_of_constants(table)
-    return Linked.of_history(table)
+    check(linked := Linked.of_history(table))
+    return linked, len(linked)
 
 
 def _cost(config: Config, schema: Schema, rows: int) -> tuple[float, float]:

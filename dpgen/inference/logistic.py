@@ -7,26 +7,24 @@ gives the label seen the probability f = sigmoid(u). Derivatives are written out
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
-import numpy as np
 import torch
-from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import logsigmoid
+from torch.nn.utils.rnn import pad_sequence
 
 from dpgen.common.types import Bools, Floats, Ints
 from dpgen.inference.posterior import Job, descend, without_high_leverage
+from dpgen.inference.signed_rows import SignedRows, coded_terms
 from dpgen.tables.features import Features, labels
 from dpgen.tables.table import Table
 
 # Over this, a sum of losses in single precision is not resolved to a hundredth.
 SINGLE_PRECISION_ENERGY = 5e4
-# A matrix this large is out of the cache, and with this many zeros is faster stored sparsely.
-SPARSE_CELLS, SPARSE_DENSITY = 2**20, 0.25
-MOST_START_ROWS = 10_000
+MOST_START_ROWS, START_ROWS_A_TERM = 2_500, 10  # whichever gives more
 SCORED_ROWS_AT_ONCE = 1_000
+MARGINS = 16  # about so many are held for each row at once
 
 
 @dataclass(frozen=True)
@@ -62,10 +60,6 @@ class BetaLoss:
         return integral.div(self.beta + 1).sub(seen, alpha=1 / self.beta)
 
     def gradient(self, margin: Tensor) -> Tensor:
-        if self.beta == 0.5:  # the default, and the sampler's main cost: roots are far cheaper
-            f = margin.sigmoid()
-            rest = 1 - f
-            return f.sqrt().lerp_(rest.sqrt(), f).mul_(rest).neg_()
         f, seen, other = self._powers(margin)
         return (f - 1) * seen.lerp(other, f)
 
@@ -76,81 +70,48 @@ class BetaLoss:
 
 @dataclass(frozen=True)
 class LikelihoodTerm:
-    """A weighted sum of losses. Features are negated where the label is 0, and zeros pad."""
+    """A weighted sum of losses."""
 
-    rows: Tensor  # [posterior, row, term]
+    rows: SignedRows
     loss: LogLoss | BetaLoss
     weight: Tensor  # [posterior]
     counts: Tensor | None = None  # [posterior, 1, row]: what a row counts for, if not 1
     offset: Tensor | None = None  # [posterior, 1]: taken off a large total, to keep its precision
 
-    @cached_property
-    def _columns(self) -> Tensor:
-        """A second copy, because a product with a transposed view takes twice as long."""
-        return self.rows.mT.contiguous()
-
     def total_loss(self, coefficients: Tensor) -> Tensor:
-        losses = self._counted(self.loss.value(self._margins(coefficients)))
+        losses = self._counted(self.loss.value(self.rows.margins(coefficients)))
         if self.offset is None:
             return self.weight[:, None] * losses.sum(dim=-1)
         return (self.weight[:, None] * losses.double().sum(dim=-1) - self.offset).to(losses)
 
     def gradient(self, coefficients: Tensor) -> Tensor:
-        by_row = self._counted(self.loss.gradient(self._margins(coefficients)))
-        return self.weight[:, None, None] * self._sum_of_rows(by_row)
+        is_sampling = coefficients.dtype == torch.float32 and coefficients.is_cpu
+        if is_sampling and self.loss in (LogLoss(), BetaLoss(0.5)):  # the defaults have a kernel
+            sums = self.rows.gradient(coefficients, self.counts, self.loss != LogLoss())
+        else:
+            by_row = self.loss.gradient(self.rows.margins(coefficients))
+            sums = self.rows.summed(self._counted(by_row))
+        return self.weight[:, None, None] * sums
 
     def curvature(self, coefficients: Tensor) -> Tensor:
-        by_row = self.loss.expected_curvature(coefficients @ self._columns).mean(1, keepdim=True)
-        return self.weight[:, None, None] * ((self._columns * self._counted(by_row)) @ self.rows)
+        by_row = self.loss.expected_curvature(self.rows.margins(coefficients)).mean(1, keepdim=True)
+        return self.rows.scatter(self.weight[:, None, None] * self._counted(by_row))
 
     def in_single_precision(self, near: Tensor) -> "LikelihoodTerm":
         """For sampling around these points, at twice the speed or more."""
         total = self.total_loss(near)
         offset = total if total.abs().max() > SINGLE_PRECISION_ENERGY else None
         counts = None if self.counts is None else self.counts.float()
-        parts = self.rows.float(), self.loss, self.weight.float(), counts, offset
-        if len(self.rows) == 1 and self.rows.is_cpu and self.rows.numel() > SPARSE_CELLS:
-            term = _SparseTerm(*parts)
-            if term.factors[0].nnz < SPARSE_DENSITY * self.rows.numel():
-                return term
-        return LikelihoodTerm(*parts)
+        return LikelihoodTerm(self.rows.float(), self.loss, self.weight.float(), counts, offset)
 
     def take(self, which: Tensor | slice, stride: int = 1) -> "LikelihoodTerm":
         """Of some of the posteriors, with one row in every `stride`."""
         counts = None if self.counts is None else self.counts[which][..., ::stride]
-        rows = self.rows[which][:, ::stride].contiguous()
+        rows = self.rows.take(which, slice(None, None, stride))
         return LikelihoodTerm(rows, self.loss, self.weight[which], counts)
 
     def _counted(self, by_row: Tensor) -> Tensor:
         return by_row if self.counts is None else by_row * self.counts
-
-    def _margins(self, coefficients: Tensor) -> Tensor:
-        return coefficients @ self._columns
-
-    def _sum_of_rows(self, weights: Tensor) -> Tensor:
-        return weights @ self.rows
-
-
-class _SparseTerm(LikelihoodTerm):
-    """For one posterior whose features are mostly centred indicators."""
-
-    @cached_property
-    def factors(self) -> tuple[csr_array, Tensor]:
-        """Their product is the rows. The first has each column less its usual value."""
-        signs = self.rows[0, :, :1]
-        usual = (self.rows[0] * signs)[:MOST_START_ROWS].median(dim=0).values
-        usual[0] = 0
-        shift = torch.eye(len(usual), dtype=usual.dtype)
-        shift[0] += usual
-        return csr_array((self.rows[0] - signs * usual).numpy()), shift
-
-    def _margins(self, coefficients: Tensor) -> Tensor:
-        sparse, shift = self.factors
-        return torch.from_numpy(sparse @ (shift @ coefficients[0].T).numpy()).T[None]
-
-    def _sum_of_rows(self, weights: Tensor) -> Tensor:
-        sparse, shift = self.factors
-        return (torch.from_numpy(sparse.T @ weights[0].T.contiguous().numpy()).T @ shift)[None]
 
 
 @dataclass(frozen=True)
@@ -166,11 +127,11 @@ class LogisticPosteriors:
 
     @property
     def terms(self) -> int:
-        return self.real.rows.shape[-1]
+        return self.real.rows.terms
 
     @property
     def identity(self) -> Tensor:
-        return self.real.rows.new_ones(self.terms).diag()
+        return self.real.weight.new_ones(self.terms).diag()
 
     def take(self, which: Tensor | slice) -> Self:
         return replace(self, real=self.real.take(which), synthetic=self.synthetic.take(which))
@@ -182,19 +143,21 @@ class LogisticPosteriors:
     def starts(self) -> list[Tensor]:
         """Zero; and for the β loss, ordinary fits with and without the rows of highest leverage."""
         # A start need only be near a mode, so some of a long table's rows stand for them all.
-        stride = math.ceil(self.synthetic.rows.shape[1] / MOST_START_ROWS) or 1
+        most = max(MOST_START_ROWS, START_ROWS_A_TERM * self.terms)
+        stride = math.ceil(self.synthetic.rows.rows / most) or 1
         some = self.synthetic.take(slice(None), stride)
-        rows = some.rows
-        zero = rows.new_zeros(len(self), 1, self.terms)
-        if not isinstance(self.synthetic.loss, BetaLoss) or rows.shape[1] == 0:
+        zero = some.weight.new_zeros(len(self), 1, self.terms)
+        if not isinstance(self.synthetic.loss, BetaLoss) or not some.rows.rows:
             return [zero]
 
         def ordinary_fit(kept: Tensor) -> Tensor:
-            term = LikelihoodTerm(kept, LogLoss(), stride * self.real.weight, some.counts)
+            term = LikelihoodTerm(some.rows, LogLoss(), stride * self.real.weight, kept)
             return descend(replace(self, synthetic=term), zero)
 
-        trimmed = (ordinary_fit(rows * mask) for mask in without_high_leverage(rows))
-        return [ordinary_fit(rows), *trimmed]
+        matrices = (some.rows.take(slice(at, at + 1)).matrix() for at in range(len(self)))
+        masks = zip(*([*without_high_leverage(matrix)] for matrix in matrices), strict=True)
+        counts = torch.ones_like(some.rows.plain[:, :1]) if some.counts is None else some.counts
+        return [ordinary_fit(counts), *(ordinary_fit(counts * torch.cat(own).mT) for own in masks)]
 
     def energy(self, coefficients: Tensor) -> Tensor:
         prior = coefficients.square().sum(dim=-1) / (2 * self.prior_sd**2)
@@ -225,7 +188,8 @@ class LogisticModel:
 
     @property
     def cells_per_row(self) -> int:
-        return self.features.width
+        coded = coded_terms(self.features, self.device)
+        return self.features.width - sum(map(len, coded)) + len(coded) + MARGINS
 
     def posteriors(self, jobs: Sequence[Job]) -> LogisticPosteriors:
         beta, prior_sd = jobs[0].updating.beta, jobs[0].updating.prior_sd
@@ -241,11 +205,12 @@ class LogisticModel:
         )
 
     def log_scorer(self, rows: Ints) -> Callable[[Ints, Tensor], Floats]:
-        signed = torch.from_numpy(self._signed(rows)).float()
+        signed = SignedRows.of(self.table, self.features, [rows], torch.device("cpu")).float()
 
         def log_scores(positions: Ints, draws: Tensor) -> Floats:
-            parts, columns = signed[positions].split(SCORED_ROWS_AT_ONCE), draws.T.to(signed)
-            predictive = torch.cat([(part @ columns).sigmoid_().mean(dim=1) for part in parts])
+            parts = torch.tensor(positions).split(SCORED_ROWS_AT_ONCE)
+            margins = (signed.take(slice(1), part).margins(draws[None].float()) for part in parts)
+            predictive = torch.cat([each[0].sigmoid_().mean(dim=0) for each in margins])
             return -predictive.clamp(min=1e-37).log().numpy()
 
         return log_scores
@@ -259,11 +224,6 @@ class LogisticModel:
             names.append(f"{term.name} (column)" if term.name in names else term.name)
         return dict(zip(names, self.features.unscaled(draws.double().numpy()).T, strict=True))
 
-    def _signed(self, rows: Ints) -> Floats:
-        """The features, negated where the label is 0, so that they give margins."""
-        part = self.table.take(rows)
-        return self.features.matrix(part) * (2.0 * labels(part) - 1)[:, None]
-
     def _term(
         self,
         row_sets: Sequence[Ints],
@@ -271,13 +231,7 @@ class LogisticModel:
         loss: LogLoss | BetaLoss,
         weights: Sequence[float],
     ) -> LikelihoodTerm:
-        lengths = np.array([len(rows) for rows in row_sets])
-
-        def padded(by_row: Floats) -> Tensor:
-            values = np.zeros((len(lengths), lengths.max(), by_row.shape[1]))
-            values[np.arange(lengths.max()) < lengths[:, None]] = by_row
-            return torch.from_numpy(values).to(self.device)
-
-        rows = padded(self._signed(np.concatenate(row_sets)))
-        own = None if self.survey_weights is None else padded(np.concatenate(counts)[:, None]).mT
-        return LikelihoodTerm(rows, loss, rows.new_tensor(weights), own)
+        rows, own = SignedRows.of(self.table, self.features, row_sets, self.device), None
+        if self.survey_weights is not None:
+            own = pad_sequence(list(map(rows.plain.new_tensor, counts)), batch_first=True)[:, None]
+        return LikelihoodTerm(rows, loss, rows.plain.new_tensor(weights), own)

@@ -111,7 +111,8 @@ class Features:
         """A column of ones, and then the terms."""
         matrix = np.ones((len(table), self.width), order="F")
         for at, term in enumerate(self.terms):
-            matrix[:, 1 + at] = np.nan_to_num((term.of(table) - self.centres[at]) / self.scales[at])
+            own = (term.of(table) - self.centres[at]) / self.scales[at]
+            matrix[:, 1 + at] = np.nan_to_num(own) if term.numeric else own
         return matrix
 
     def unscaled(self, coefficients: Floats) -> Floats:

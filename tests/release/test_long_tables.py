@@ -3,7 +3,6 @@
 import logging
 import os
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -132,7 +131,8 @@ def test_a_long_draw_is_written_in_blocks_with_one_header_and_one_total(
     in_small_blocks(monkeypatch)
     run = train(visits(600).assign(weight=5), schema, epsilon=50, rows=1700)
     monkeypatch.setattr(runs, "MAX_HELD_ROWS", 1000)
-    assert dpgen.sample(run, 1700, out=(out := Path(tmp_path, f"more.{suffix}"))) == 1700
+    out = tmp_path / f"more.{suffix}"
+    assert dpgen.sample(run, 1700, out=out) == 1700
     for rows in run.synthetic, getattr(pd, f"read_{suffix}")(out):
         assert len(rows) == rows.patient.nunique() == 1700
         assert rows.weight.sum() == pytest.approx(3000, rel=0.05)
