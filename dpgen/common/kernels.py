@@ -11,7 +11,8 @@ import numba
 import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 LEAST_WORK = 500_000  # in values, for a thread to be worth starting
 TILE = 1_024
@@ -75,7 +76,9 @@ def counts_up_to(rising: Any, values: Any) -> Any:
     padded = np.full(2 ** len(rising).bit_length(), np.nan)
     padded[: len(rising)] = rising
     counts = np.zeros(len(values), np.int32)
-    _bisect(padded, np.require(values, float, "CW").reshape(len(counts)), counts.view(np.uint32))
+    _bisect(
+        padded, np.require(values, float, ["C", "W"]).reshape(len(counts)), counts.view(np.uint32)
+    )
     return counts
 
 

@@ -33,7 +33,8 @@ def warn_of_count(log: logging.Logger, origin: str, count: int, what: str) -> No
 @contextmanager
 def counts_summed() -> Iterator[None]:
     """For a table that comes in blocks: each `warn_of_count` is given once, at the end."""
-    token = _counts.set(counts := Counter())
+    counts = Counter[tuple[logging.Logger, str, str]]()
+    token = _counts.set(counts)
     try:
         yield
     finally:

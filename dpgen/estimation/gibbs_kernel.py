@@ -23,8 +23,7 @@ class Layout(NamedTuple):
     width: int
 
 
-@intrinsic
-def _add_lanes(_: Any, sums: Any, to: Any, values: Any, start: Any) -> Any:
+def _lane_adder(_: Any, sums: Any, to: Any, values: Any, start: Any) -> Any:
     """sums[to : to + LANES] += values[start : start + LANES], in flat arrays of float32.
 
     It is one vector instruction. Numba's own loops pay more to find out whether they may use one.
@@ -40,6 +39,9 @@ def _add_lanes(_: Any, sums: Any, to: Any, values: Any, start: Any) -> Any:
         builder.store(total, lanes(0), align=4)
 
     return types.void(sums, types.intp, values, types.intp), generate
+
+
+_add_lanes: Any = intrinsic(_lane_adder)
 
 
 @kernel

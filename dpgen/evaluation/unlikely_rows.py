@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import permutations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ class _Line(NamedTuple):
     cells: tuple[object, ...]
 
 
-def _line(words: Sequence[str], counts: Sequence[int], expected: float, is_possible: bool) -> _Line:
+def _line(words: Sequence[str], counts: Sequence[Any], expected: Any, is_possible: bool) -> _Line:
     """`counts` are of the group's real rows, its synthetic rows, and those of them outside."""
     surprise = counts[-1] * np.log(counts[-1] / expected)
     return _Line(is_possible, -surprise, (*words, *map(int, counts)))

@@ -14,6 +14,7 @@ from scipy import special, stats
 from dpgen.common.types import Floats, Ints
 from dpgen.inference.discrepancy.particles import Particles
 from dpgen.inference.discrepancy.record import Record
+from dpgen.regression.chunks import row_chunks, weighted_gram
 from dpgen.statistics.group_totals import CLUSTERS, LAYER_EDGES, STRATA, GroupTotals, layers
 from dpgen.statistics.moments import NUMBER, raw_features
 from dpgen.statistics.statistic import Measurement, of_kind
@@ -60,10 +61,15 @@ class DesignEffect:
 
     def covariance(self, influence: Floats) -> Floats:
         """Of the estimates whose influence is at [particle, estimate], times the count of units."""
-        parts = self._solved(self.directions.T @ (self.weights[:, None] * influence))
-        extra = self.directions @ ((self.roots - self.usual)[:, None] * parts)
-        stretched = self.usual * influence + extra
-        return (stretched.T * self.weights) @ stretched
+        parts = self._solved((self.directions.T * self.weights) @ influence)
+        parts, total = (
+            (self.roots - self.usual)[:, None] * parts,
+            np.zeros((influence.shape[1],) * 2),
+        )
+        for rows in row_chunks(*influence.shape):
+            stretched = self.usual * influence[rows] + self.directions[rows] @ parts
+            total += weighted_gram(stretched, self.weights[rows])
+        return total
 
     def spread(self, draws: Floats) -> Floats:
         """Independent sampling errors in the weights, at [particle, draw], as the design's."""

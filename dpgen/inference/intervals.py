@@ -19,6 +19,7 @@ from dpgen.inference.design_effect import DesignEffect
 from dpgen.inference.discrepancy.evidence import Evidence
 from dpgen.inference.discrepancy.prior import VAGUE_SD
 from dpgen.inference.discrepancy.unseen import Unseen
+from dpgen.regression.chunks import row_chunks
 from dpgen.regression.fitting import DETERMINED, Regression, regress
 from dpgen.regression.model import Model
 from dpgen.statistics.marginal import Marginal
@@ -52,25 +53,26 @@ def estimates_of(model: Model, evidence: Evidence, unseen: bool = True) -> Estim
     particles, discrepancy = evidence.discrepancy(model.columns, read, unseen)
     rows = evidence.noisy_rows
     fitted = regress(model, evidence.rows, evidence.particles.row_weights, rows)
+    determined = fitted.determined  # now, as it takes as much memory as the influence
     influence = particles.means(_influence(fitted, particles.rows))
-    sandwich = (influence.T * particles.weights) @ influence
+    sampling = DesignEffect.of(evidence.record, particles).covariance(influence) / rows
+    variances = np.einsum("i,ij,ij->j", particles.weights, influence, influence)
     # A term may be 0 in every synthetic row, and not in the unseen ones.
-    scales = np.sqrt(
-        np.maximum(np.diag(sandwich), DETERMINED * fitted.model_variances).clip(1e-300)
-    )
-    errors = discrepancy.of_means(_levelled(influence / scales, model, discrepancy.unseen))
+    scales = np.sqrt(np.maximum(variances, DETERMINED * fitted.model_variances).clip(1e-300))
+    influence /= scales
+    kurtoses = np.array([particles.weights @ np.square(own) ** 2 for own in influence.T])
+    errors = discrepancy.of_means(_levelled(influence, model, discrepancy.unseen))
 
     # The linear theory fails for a term that rests on few rows, as these may lie far from where
     # the synthetic ones do. Then the interval goes towards a vague prior's, and past it.
     left = np.diag(errors.covariance).clip(1e-300)
-    doubt = 1 + (FEW_ROWS * left * (particles.weights @ (influence / scales) ** 4)) ** 2
+    doubt = 1 + (FEW_ROWS * left * kurtoses) ** 2
     widened = scales * np.sqrt(np.minimum(doubt, np.maximum(2 * VAGUE_SD**2 / left, 1)))
-    sampling = DesignEffect.of(evidence.record, particles).covariance(influence) / rows
     covariance = sampling + errors.covariance * np.outer(widened, widened)
     # Where the synthetic rows lack a group, or its events, ψ vanishes but the error does not.
-    covariance += np.diag(np.where(fitted.determined, 0, VAGUE_SD**2 * fitted.model_variances))
+    covariance += np.diag(np.where(determined, 0, VAGUE_SD**2 * fitted.model_variances))
 
-    measured = fitted.determined & (left < MEASURED * errors.prior_variances)
+    measured = determined & (left < MEASURED * errors.prior_variances)
     measured &= _has_rows(fitted, evidence)
     word = "declared" if any(map(model.same_as, evidence.declared)) else "measured"
     support = [word if each else "unmeasured" for each in measured]
@@ -79,11 +81,13 @@ def estimates_of(model: Model, evidence: Evidence, unseen: bool = True) -> Estim
 
 def _influence(fitted: Regression, rows: Table) -> Floats:
     """Of any rows, also those so far out that a term overflows."""
-    influence = np.zeros((len(rows), len(fitted.coefficients)))
-    with np.errstate(all="ignore"):
-        design = fitted.model.design(rows)
-        influence[design.kept] = fitted.score(design) @ fitted.bread
-    return np.nan_to_num(influence).clip(-1e30, 1e30)
+    influence = np.zeros((len(rows), len(fitted.coefficients)), order="F")
+    for chunk in row_chunks(*influence.shape):
+        with np.errstate(all="ignore"):
+            design = fitted.model.design(rows.take(chunk))
+            own = np.nan_to_num(fitted.influence_of(design))
+        influence[chunk][design.kept] = own.clip(-1e30, 1e30)
+    return influence
 
 
 def _levelled(influence: Floats, model: Model, unseen: Unseen) -> Floats:

@@ -43,7 +43,7 @@ def finite(values: Floats) -> Floats:
 def clipped_steps(vectors: Floats) -> Ints:
     """The total of the rows' vectors, each clipped to length 1 and rounded towards zero."""
     kind = np.float32 if vectors.dtype == np.float32 else float
-    return _clipped_steps(np.require(vectors.T, kind, "CW"))
+    return _clipped_steps(np.require(vectors.T, kind, ["C", "W"]))
 
 
 @kernel
@@ -58,7 +58,7 @@ def _clipped_steps(vectors: Floats) -> Ints:
     for entry in range(len(vectors)):
         own, total = vectors[entry], 0
         for row in range(len(own)):
-            total += np.int32(own[row] * factors[row] if squares[row] < np.inf else 0.0)
+            total += int(np.int32(own[row] * factors[row] if squares[row] < np.inf else 0.0))
         totals[entry] = total
     return totals
 

@@ -49,7 +49,7 @@ from dpgen.statistics.units import Units
 from dpgen.tables.coding import Coding
 from dpgen.tables.modelling import Modelling
 
-COUNTED_ROWS = 2**20  # at once
+COUNTED_ROWS = 2**18  # at once
 
 
 class PrivateUnits:
@@ -145,7 +145,7 @@ class PrivateUnits:
         return np.sum([*map(partition.counts, self._units.blocks(partition.reads))], axis=0)
 
     def _in_marginals(self, marginals: Sequence[Marginal]) -> list[Floats]:
-        totals = [np.zeros(each.size) for each in marginals]
+        totals: list[Floats] = [np.zeros(each.size) for each in marginals]
         for codes in self._codes_by_column:
             ones = torch.ones(codes.shape[1], dtype=torch.float64, device=self._device)
             for total, counts in zip(totals, counts_of(marginals, codes, ones), strict=True):

@@ -9,6 +9,7 @@ from scipy import linalg, special
 
 from dpgen.common.errors import InputError, quote
 from dpgen.common.types import Bools, Floats, Ints
+from dpgen.regression.chunks import row_chunks, weighted_gram
 from dpgen.regression.likelihoods import (
     Cox,
     Glm,
@@ -42,7 +43,9 @@ class Score:
     offset_centre: float = 0.0
 
     def __call__(self, design: Design) -> Floats:
-        return self._of_one(design) * design.stands_for[:, None]
+        scores = self._of_one(design)
+        scores *= design.stands_for[:, None]
+        return scores
 
     def _of_one(self, design: Design) -> Floats:
         if self.family != "cox":
@@ -103,14 +106,20 @@ class Regression:
             shares.append(min(weights @ side for side in sides))
         return np.array(shares)
 
-    @cached_property
+    @property
     def influence(self) -> Floats:
         """At [complete row, coefficient]. An estimate's error is about the mean of its column."""
-        return self.score(self.design) @ self.bread
+        return self.influence_of(self.design)
+
+    def influence_of(self, design: Design) -> Floats:
+        scores = self.score(design)
+        for rows in row_chunks(*scores.shape):
+            scores[rows] = scores[rows] @ self.bread
+        return scores
 
     @cached_property
     def sandwich(self) -> Floats:
-        return self.influence.T @ (self.weights[:, None] * self.influence)
+        return weighted_gram(self.influence, self.weights)
 
     @cached_property
     def model_variances(self) -> Floats:
@@ -180,7 +189,8 @@ def regress(
     counted = weights * design.stands_for / mean_weight
     centres, scales = _scaling(model, design, weights)
     offset_centre = np.average(design.offset, weights=weights) if model.family == "cox" else 0
-    x, offset = (design.x - centres) / scales, design.offset - offset_centre
+    x, offset = design.x - centres, design.offset - offset_centre
+    x /= scales
     standard = replace(design, x=x, offset=offset, stands_for=counted)
     likelihood, start = _likelihood(model, standard, rows), _start(model, standard)
     ridge = np.full(len(start), 1 / (PRIOR_SD**2 * rows))
@@ -213,8 +223,9 @@ def _scaling(model: Model, design: Design, weights: Floats) -> tuple[Floats, Flo
     if is_centred := model.has_intercept or model.family in ("cox", "ordinal"):
         slopes = slice(model.has_intercept, None)
         centres[slopes] = weights @ x[:, slopes] / weights.sum()
-    scales = np.sqrt(weights @ (x - centres) ** 2 / weights.sum())
-    is_constant = is_centred & (np.ptp(x[weights > 0], axis=0) == 0)
+    squares = [weights @ (own - centre) ** 2 for own, centre in zip(x.T, centres, strict=True)]
+    scales = np.sqrt(squares / weights.sum())
+    is_constant = is_centred & np.array([not np.ptp(own[weights > 0]) for own in x.T], dtype=bool)
     scales[((x == 0) | (x == 1)).all(axis=0) | is_constant | (scales == 0)] = 1
     return centres, scales
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from dpgen.common.types import Bools, Floats, Ints
+from dpgen.regression.chunks import weighted_gram
 from dpgen.regression.model import Design
 from dpgen.regression.outcomes import Family
 
@@ -44,8 +45,11 @@ class Glm:
             logs, variance = y * linear - np.logaddexp(0, linear), mean * (1 - mean)
         else:
             logs, variance = y * linear - mean, mean
-        rooted = x * np.sqrt(weights * variance)[:, None]
-        return float(weights @ logs), (weights * (y - mean)) @ x, rooted.T @ rooted
+        return (
+            float(weights @ logs),
+            (weights * (y - mean)) @ x,
+            weighted_gram(x, weights * variance),
+        )
 
     def scores(self, coefficients: Floats) -> Floats:
         mean = mean_of(self.family, self.rows.x @ coefficients + self.rows.offset)

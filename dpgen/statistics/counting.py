@@ -38,7 +38,8 @@ class Grouped:
 
     def __init__(self, axes: Sequence[Axis], codes: torch.Tensor) -> None:
         self.lines = {axis: at for at, axis in enumerate(dict.fromkeys(axes), start=1)}
-        self.values = codes.new_zeros(len(self.lines) + 1, codes.shape[1], dtype=torch.int16)
+        self.values = codes.new_empty(len(self.lines) + 1, codes.shape[1], dtype=torch.int16)
+        self.values[0].zero_()
         self._lookups: dict[int, list[tuple[int, torch.Tensor]]] = {}
         for axis, line in self.lines.items():
             lookup = torch.tensor(axis.groups, dtype=torch.int16, device=codes.device)
@@ -49,7 +50,7 @@ class Grouped:
     def update(self, column: int, codes: torch.Tensor) -> None:
         for line, lookup in self._lookups.get(column, ()):
             if is_compiled(codes):
-                regroup(codes.short().contiguous().numpy(), lookup.numpy(), self.unsigned[line])
+                regroup(codes.contiguous().numpy(), lookup.numpy(), self.unsigned[line])
             else:
                 torch.index_select(lookup, 0, codes.int(), out=self.values[line])
 

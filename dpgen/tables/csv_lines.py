@@ -17,8 +17,10 @@ def quoted(texts: Sequence[str], is_only_column: bool) -> pa.Array:
 def lines(columns: Sequence[pa.Array]) -> pa.Buffer:
     """In UTF-8. The cells must have any quotation marks already."""
     comma, end, nothing = (pa.scalar(text, pa.large_string()) for text in (",", "\n", ""))
-    rows = pc.binary_join_element_wise(*(each.cast(pa.large_string()) for each in columns), comma)
-    ended = pc.binary_join_element_wise(rows, nothing, end)
+    *others, last = (each.cast(pa.large_string()) for each in columns)
+    ended = pc.binary_join_element_wise(
+        *others, pc.binary_join_element_wise(last, nothing, end), comma
+    )
     return pc.binary_join(pa.LargeListArray.from_arrays([0, len(ended)], ended), nothing)[
         0
     ].as_buffer()

@@ -35,7 +35,7 @@ def parquet_pieces(source: object) -> list[Piece]:
         raise InputError(f"cannot read {error.filename}: {error.strerror}.")
 
     pieces = []
-    for home, folders, files in os.walk(source, onerror=refuse, followlinks=True):
+    for home, folders, files in os.walk(str(source), onerror=refuse, followlinks=True):
         folders[:] = sorted(name for name in folders if "=" in name or name[0] not in "._")
         named = (part.partition("=") for part in Path(home).relative_to(source).parts)
         constants = {unquote(k): unquote(v) * (v != NO_VALUE) for k, equals, v in named if equals}

@@ -140,7 +140,7 @@ def _blocks(
             kept = strays.settled(table.values, read.problems)
             if read.is_last:
                 strays.report(read.problems)
-            if schema.unit in texts:
+            if schema.unit and schema.unit in texts:
                 kept &= _has_unit(texts[schema.unit], schema, strays.most)
             if read.is_last and not (table.start or kept.any()):
                 raise InputError(f"{read.origin} has no row that fits the schema.")

@@ -45,7 +45,8 @@ class Totals:
             cells = np.where(np.isfinite(values[:, at]), values[:, at], 0)
             self._sums[at] += cells.sum()
             self._counts[at] += np.count_nonzero(cells)
-            self._largest[at] = np.partition(np.r_[self._largest[at], np.abs(cells)], -2)[-2:]
+            larger = cells[np.abs(cells) > self._largest[at, 0]]
+            self._largest[at] = np.partition(np.r_[self._largest[at], np.abs(larger)], -2)[-2:]
 
     def check(self, origin: str) -> None:
         """Of the first and last rows."""

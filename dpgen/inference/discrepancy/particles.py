@@ -80,13 +80,16 @@ class Functions:
 
     def totals(self, weights: Floats) -> Floats:
         """At [function] or [function, set], for weights at [particle] or [particle, set]."""
-        weights = weights.astype(self.dense.dtype)
+        weights = weights.astype(self.dense.dtype, copy=False)
         return np.concatenate([self.dense.T @ weights, self.cells.T @ weights]).astype(float)
 
     def combined(self, factors: Floats) -> Floats:
         """The functions' sums at [particle, set], for factors at [function, set]."""
         factors, dense = factors.astype(self.dense.dtype), self.dense.shape[1]
         return self.dense @ factors[:dense] + self.cells @ factors[dense:]
+
+    def take(self, particles: slice) -> "Functions":
+        return Functions(self.dense[particles], self.cells[particles])
 
     def scaled(self, factors: Floats) -> "Functions":
         """Each particle's values times its factor."""

@@ -11,10 +11,12 @@ from dpgen.inference.discrepancy.measured import Measured
 from dpgen.inference.discrepancy.particles import Functions
 from dpgen.inference.discrepancy.prior import Prior
 from dpgen.inference.discrepancy.unseen import Unseen
+from dpgen.regression.chunks import weighted_gram
 
 ROUNDING = 100  # of a sum, in units of its last digit, by which no measurement may seem exact
 TURNS = 8  # a kind of unseen row has mass in one draw of so many
 PROJECTIONS = 25
+RUN_PARTICLES = 2**14  # whose functions are copied at once
 RIDGE, PSEUDO_PARTICLES = 0.1, 10  # so that no few particles are asked to restore a total
 
 
@@ -36,10 +38,15 @@ class Discrepancy:
 
     def of_means(self, values: Floats) -> MeanErrors:
         """For functions whose values are at [particle, function]."""
-        weighted = values * self.weights[:, None]
-        factors = self.prior.sds[:, None] * self.prior.functions.totals(weighted)
-        prior = factors.T @ factors + self.prior.white * values.T @ weighted
-        beside = self._loadings @ factors + self.prior.white * self._statistics.totals(weighted)
+        functions, statistics = self.prior.functions, self._statistics
+        smooth, rough = (np.zeros((len(each), values.shape[1])) for each in (functions, statistics))
+        for some in self._runs:
+            weighted = values[some] * self.weights[some, None]
+            smooth += functions.take(some).totals(weighted)
+            rough += statistics.take(some).totals(weighted)
+        factors = self.prior.sds[:, None] * smooth
+        prior = factors.T @ factors + self.prior.white * weighted_gram(values, self.weights)
+        beside = self._loadings @ factors + self.prior.white * rough
         beside = self._whitened(beside)
         # What a kind of unseen row would do, less what the measurements would then have shown.
         effects = self.unseen.moves @ values
@@ -107,15 +114,23 @@ class Discrepancy:
         return linalg.solve_triangular(self._root, values, lower=True, check_finite=False)
 
     @property
+    def _runs(self) -> list[slice]:
+        return [slice(at, at + RUN_PARTICLES) for at in range(0, len(self.weights), RUN_PARTICLES)]
+
+    @property
     def _statistics(self) -> Functions:
         return self.measured.functions
 
     @cached_property
     def _products(self) -> tuple[Floats, Floats]:
         """The means of the statistics' products with each other, and with the prior's functions."""
-        roots = np.sqrt(self.weights)
-        rooted = self._statistics.scaled(roots)
-        return rooted.crossed(rooted), rooted.crossed(self.prior.functions.scaled(roots))
+        statistics, functions = self._statistics, self.prior.functions
+        own, crossed = (np.zeros((len(statistics), len(each))) for each in (statistics, functions))
+        for some in self._runs:
+            rooted = statistics.take(some).scaled(roots := np.sqrt(self.weights[some]))
+            own += rooted.crossed(rooted)
+            crossed += rooted.crossed(functions.take(some).scaled(roots))
+        return own, crossed
 
     @cached_property
     def _loadings(self) -> Floats:
