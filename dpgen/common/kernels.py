@@ -3,8 +3,12 @@
 A kernel checks no index, so its caller must. Its result never depends on the number of threads.
 """
 
+import os
+from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import ContextVar, copy_context
+from functools import cache
 from typing import Any, TypeVar
 
 import numba
@@ -17,6 +21,8 @@ Result = TypeVar("Result")
 LEAST_WORK = 500_000  # in values, for a thread to be worth starting
 TILE = 1_024
 SERIES = np.float32(1 / 2), np.float32(1 / 6), np.float32(1 / 24)
+
+_is_busy = ContextVar("is_busy", default=False)  # whether the threads are all at work already
 
 
 def kernel(function: F, **options: Any) -> F:
@@ -49,7 +55,7 @@ def small_exp(x: Any) -> Any:
 
 def threads_for(work: int) -> int:
     """As many as PyTorch uses, so that OMP_NUM_THREADS sets both."""
-    if work < 2 * LEAST_WORK:
+    if work < 2 * LEAST_WORK or _is_busy.get():
         return 1
     import torch
 
@@ -60,8 +66,33 @@ def threaded(function: Callable[[Item], Result], items: Iterable[Item], work: in
     """The results in order. `work` is about the number of values that all the calls touch."""
     if (threads := threads_for(work)) == 1:
         return list(map(function, items))
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(function, items))
+    waiting, results = deque(enumerate(items)), dict[int, Result]()
+
+    def take_turns() -> None:
+        _is_busy.set(True)
+        while True:
+            try:
+                at, item = waiting.popleft()
+            except IndexError:
+                return
+            results[at] = function(item)
+
+    pool = _helpers(os.getpid(), threads - 1)
+    helping = [pool.submit(copy_context().run, take_turns) for _ in range(threads - 1)]
+    try:
+        copy_context().run(take_turns)
+    finally:
+        waiting.clear()
+        wait(helping)
+    for each in helping:
+        each.result()
+    return [results[at] for at in range(len(results))]
+
+
+@cache
+def _helpers(process: int, count: int) -> ThreadPoolExecutor:
+    """They last, as starting a thread takes longer than many a call. A fork needs its own."""
+    return ThreadPoolExecutor(count, "dpgen")
 
 
 def in_spans(function: Callable[[int, int], object], count: int, work: int) -> None:
