@@ -9,6 +9,7 @@ from dpgen.common.errors import OptionError
 from dpgen.common.files import check_writable
 from dpgen.estimation.links.model import SURPLUS, SURPLUS_ROWS
 from dpgen.privacy.laplace import noise_scale
+from dpgen.privacy.packed import MOST_HELD_BYTES
 from dpgen.regression.model import Model
 from dpgen.release.config import Config
 from dpgen.release.domains import STAGE, warn_of_few_rows
@@ -22,7 +23,7 @@ from dpgen.tables.linked_read import read_linked
 from dpgen.tables.modelling import Modelling
 from dpgen.tables.read import can_stream, read_private, stream_private
 from dpgen.tables.schema import Schema
-from dpgen.tables.source import check_size
+from dpgen.tables.source import BLOCK_CELLS, check_size
 from dpgen.tables.stores import LinkedSource
 from dpgen.tables.table import Table, TableSource
 
@@ -141,8 +142,13 @@ def _cost(config: Config, schema: Schema, rows: int) -> tuple[float, float]:
     The terms are fitted to the figures in docs/accuracy.md, at ε = 1.
     """
     columns, codes = len(schema.columns), sum(most_codes(schema))
-    cells, pool = (rows + (config.rows or rows)) * columns, config.boosting.pool_size(rows)
-    pool_seconds = 1.5e-4 * pool + 2e-3 * columns**2 + 1e-2 * codes
-    seconds = 12 + 3e-6 * cells + config.synthesizer().effort * pool_seconds
+    read, written = rows * columns, (config.rows or rows) * columns
+    pool, method = config.boosting.pool_size(rows), config.synthesizer()
+    seconds = 6 + 2.2e-7 * (read + written)
+    seconds += method.effort * (7e-5 * pool + 1.5e-3 * columns**2 + 4e-3 * codes)
     seconds += (config.gan.steps or 0) * (3e-3 + 1e-5 * codes)
-    return seconds, 0.8 + 1.8e-8 * cells + 2.5e-8 * pool * columns
+    gigabytes = 0.9 + 2.5e-8 * pool * columns + 2.5e-8 * min(written, BLOCK_CELLS)
+    if not can_stream(schema) or method.perturbs_rows:
+        return seconds, gigabytes + 2.5e-8 * read
+    packed = min(2e-9 * read, 1e-9 * MOST_HELD_BYTES)
+    return seconds, gigabytes + 2.5e-8 * min(read, BLOCK_CELLS) + packed + 1.3e-9 * read

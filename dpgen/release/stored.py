@@ -138,7 +138,7 @@ class StoredRun:
 
     @cached_property
     def checked_rows(self) -> Table:
-        """Those of one table, as they were measured. Of a long file, its first block stands for all."""
+        """Of one table, with any weights as measured. A long file's first block stands for all."""
         rows, is_all = read_head(self.sound(SYNTHETIC), replace(self.schema, missing=()))
         part = 1 if is_all else len(rows) / (self.config.rows or min(self.noisy_rows, MAX_ROWS))
         return as_modelled(rows, part * self.noisy_rows)
