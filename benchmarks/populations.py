@@ -1,11 +1,14 @@
 """Real tables that stand as populations, and releases of bootstrap samples of their units.
 
     python benchmarks/populations.py RUNS POPULATION... [--epsilon E] [--releases N] [--declare]
+                                     [--public shifted|shuffled]
 
 This only makes the releases, which the benchmarks of coverage would otherwise make and keep in
 RUNS. A POPULATION is a name here or in tables.py, or a folder with schema.yaml and either train.csv
 or a file for each linked table. Each sample of one table has a column `chance` that is independent
-of the others. With --declare a release declares the first three models of its population.
+of the others. With --declare a release declares the first three models of its population. With
+--public, a release of one table gets another sample as its public rows. Either that favours the
+rows that are high in random sums of columns, or each of its columns is shuffled.
 """
 
 import argparse
@@ -96,18 +99,31 @@ class Population:
             rows = self.rows.sample(frac=1, replace=True, random_state=rng, ignore_index=True)
         return rows.assign(chance=rng.normal(size=len(rows)).round(2))
 
+    def public(self, kind: str, seed: int) -> pd.DataFrame:
+        rows, rng = self.sample(10_000 + seed), np.random.default_rng(seed)
+        assert isinstance(rows, pd.DataFrame)
+        if kind == "shuffled":
+            return pd.DataFrame({name: rng.permutation(rows[name].to_numpy()) for name in rows})
+        ranks = np.nan_to_num(rows.rank(pct=True).to_numpy(float) - 0.5)
+        a, b = (own / own.std() for own in rng.normal(size=(2, ranks.shape[1])) @ ranks.T)
+        weights = np.exp(0.4 * (a + a * b).clip(-4, 4))
+        return rows.iloc[rng.choice(len(rows), len(rows), p=weights / weights.sum())]
+
     def releases(self, given: argparse.Namespace) -> Iterator[tuple[Rows, StoredRun]]:
         """Each private sample, beside its release."""
         models = MODELS[self.name][:DECLARED] if given.declare else []
         config = {"analyses": [{"family": f, "formula": t} for f, t in models]} if models else {}
         for seed in range(given.releases):
-            out = given.runs / f"{self.name}-{given.epsilon:g}{'-declared' * given.declare}-{seed}"
-            rows = self.sample(seed)
+            kind = "-declared" * given.declare + (f"-{given.public}" if given.public else "")
+            out, rows = (
+                given.runs / f"{self.name}-{given.epsilon:g}{kind}-{seed}",
+                self.sample(seed),
+            )
             if not (out / MANIFEST).exists():
                 shutil.rmtree(out, ignore_errors=True)
-                dpgen.train(
-                    rows, self.schema, epsilon=given.epsilon, config=config, out=out, progress=False
-                )
+                public = self.public(given.public, seed) if given.public else None
+                options: Any = {"config": config, "public": public, "out": out, "progress": False}
+                dpgen.train(rows, self.schema, epsilon=given.epsilon, **options)
             yield rows, read_run(out)
 
 
@@ -140,6 +156,7 @@ def parser_for(usage: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--epsilon", type=float, default=1)
     parser.add_argument("--releases", type=int, default=20)
     parser.add_argument("--declare", action="store_true")
+    parser.add_argument("--public", choices=["shifted", "shuffled"])
     return parser
 
 

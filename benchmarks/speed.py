@@ -34,9 +34,8 @@ def compare(
         shutil.rmtree(out, ignore_errors=True)
         pinned = ["env", "-C", checkout, f"OMP_NUM_THREADS={cores}", "taskset", "-c"]
         cost = timed([*pinned, ",".join(map(str, allowed)), *command])
-        error = (
-            f"{apart(three_way_errors, table, out / 'synthetic.csv', 10)[0]:.4f}" if table else ""
-        )
+        errors = apart(three_way_errors, table, out / "synthetic.csv", 10) if table else []
+        error = "".join(f"{each:.4f}" for each in errors)
         cells += [f"{cost.seconds:.0f}", f"{cost.gigabytes:.1f}", error]
         seconds.append(cost.seconds)
     print_row(case, cores, *cells, f"{seconds[1] / seconds[0]:.1f}")

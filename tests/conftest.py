@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import os
@@ -19,6 +20,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 HIDDEN_BY_NOISE = "the values of ", "the analysis "
+
+
+def pytest_collection_finish():
+    """The libraries' objects last, and Python would otherwise search them again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def _fail_if_left_out(record):

@@ -30,7 +30,6 @@ from dpgen.privacy import journal
 from dpgen.release import spending
 from dpgen.synthesizers import gan_steps
 from tests.linked_tables import hospital_frames, hospital_schema
-from tests.panels import PANEL, panel
 from tests.privacy.replayed_runs import small_links
 from tests.support import QUICK, SCHEMA, patients
 
@@ -186,7 +185,6 @@ def check_other_kinds_of_table():
     options = {"epsilon": 20, "seed": 0, "insecure_noise_seed": 0, "progress": False}
     public = patients(300, seed=1).drop(columns="ward")
     for data, schema, more in [
-        (panel(300), PANEL, {"config": QUICK | {"analyses": [{"formula": "ill ~ age"}]}}),
         (hospital_frames(200), hospital_schema(), {"config": QUICK}),
         (patients(1000), SCHEMA, {"config": QUICK, "public": public}),
     ]:

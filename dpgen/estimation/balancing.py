@@ -95,7 +95,8 @@ def standardised(table: Table) -> Floats:
     centred = np.nan_to_num(numbers - np.nansum(numbers, axis=0) / known)
     if table.schema.weight:
         centred = np.c_[centred, centred * _relative_weights(table)[:, None]]
-    return (centred / centred.std(axis=0).clip(min=1e-100)).astype(np.float32)
+    sds = centred.std(axis=0)  # a constant is off its own mean by a rounding error
+    return (centred / np.where(sds > 0, sds, np.inf)).astype(np.float32)
 
 
 def _balanced_half(

@@ -140,7 +140,7 @@ class PrivateUnits:
 
     def _in_cells(self, partition: Partition) -> Floats:
         """Its true counts."""
-        if type(partition) is Marginal:
+        if type(partition) is Marginal and partition.axes:
             return self._in_marginals([partition])[0]
         return np.sum([*map(partition.counts, self._units.blocks(partition.reads))], axis=0)
 

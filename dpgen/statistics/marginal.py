@@ -74,6 +74,10 @@ class Marginal(Partition):
         groups = zlib.crc32(b"".join(axis._key for axis in self.axes))
         return f"{'parity' if self.parity else 'marginal'} of {self.columns} in groups {groups}"
 
+    @property
+    def reads(self) -> tuple[int, ...]:
+        return ()
+
     def cells(self, units: "Units") -> Ints:
         return units.coded.cells(self)
 

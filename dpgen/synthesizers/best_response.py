@@ -62,7 +62,7 @@ class Fem(QueryMethod):
     """
 
     needs_workload = True
-    effort = 3.0
+    effort = 5.0
 
     queries: QueriesConfig = QueriesConfig()
 

@@ -45,7 +45,7 @@ class DpGan(GanMethod):
 class PateGan(DpGan):
     """As DP-GAN, but the discriminator learns from the noisy votes of teachers."""
 
-    effort = 3.0
+    effort = 5.0
 
     def settled(self, schema: Schema, seed: int) -> Self:
         gan = self.gan.model_copy(update={"training": "pate"})

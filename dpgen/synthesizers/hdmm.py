@@ -48,7 +48,7 @@ class _Measuring(MarginalRounds):
 class Hdmm(Method):
     needs_workload = True
     only_gaussian = True
-    effort = 1.5
+    effort = 2.0
 
     def steps(self) -> list[Step]:
         return [_Measuring(0.8, workload=self.workload)]

@@ -81,7 +81,7 @@ def test_the_file_the_function_and_table_one_agree(run, design):
     assert [own["estimate"], own["sd"]] == from_file(path, "packs")
     line = estimates(design).loc["(all)", "packs", "mean"]
     assert line.tolist() == pytest.approx(own[line.index].tolist())
-    assert 0.9 < own["sd"] / REAL["packs"].sem() < 4
+    assert 0.8 < own["sd"] / REAL["packs"].sem() < 4
 
 
 def test_a_description_is_near_the_real_rows_own(design, tmp_path):

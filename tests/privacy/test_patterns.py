@@ -37,7 +37,7 @@ EVERY_ROW = np.array([*product([np.nan, *range(7)], [np.nan, 0, 1, 2], [0, 1])])
 
 
 def counts(rows):
-    return np.array([*exceptions(PATTERNS, Table(SCHEMA, np.array(rows).reshape(-1, 3)))])
+    return np.array([*exceptions(PATTERNS, [Table(SCHEMA, np.array(rows).reshape(-1, 3))])])
 
 
 def test_the_exceptions_are_the_rows_that_break_a_pattern():

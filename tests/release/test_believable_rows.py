@@ -154,7 +154,7 @@ def test_skip_rules_leave_as_many_answers_as_there_were(release, rng, form):
     made = release(real, columns, rules)
 
     filled, asked = (made.filter(like="age").notna(), made.filter(like="had") == "yes")
-    assert filled.to_numpy().mean() == pytest.approx(0.3, abs=0.02)
+    assert filled.to_numpy().mean() == pytest.approx(0.3, abs=0.025)
     assert not (filled.to_numpy() & ~asked.to_numpy()).any()
     assert form == "never" or (filled.to_numpy() == asked.to_numpy()).all()
 

@@ -80,7 +80,8 @@ def test_a_step_that_fails_is_left_out(run, monkeypatch, caplog, method, step, h
         fail()
 
     monkeypatch.setattr(type(step), "run", failing)
-    made = run(real := patients(1500), method=method, config=DECLARED)
+    public = patients(200, seed=1) if step.stage in ("public", "trust") else None
+    made = run(real := patients(1500), method=method, config=DECLARED, public=public)
     check_release(made, step.stage, caplog)
     assert set(left_out(made)) <= {step.stage, "boosting", f"the analysis {FORMULA}"}
     assert made.synthetic["age"].mean() == pytest.approx(real["age"].mean(), abs=2)

@@ -28,7 +28,8 @@ def kept(run):
     return np.mean((rows["a"] + 2) % 5 == rows["b"])
 
 
-@pytest.mark.parametrize("method", [name for name in FITTED_METHODS if name != "independent"])
+# dpgan-drs and pgb are slow, and have no default that dpgan and pgb-drs lack.
+@pytest.mark.parametrize("method", sorted({*FITTED_METHODS} - {"independent", "dpgan-drs", "pgb"}))
 def test_each_method_keeps_a_perfect_link_with_its_defaults(train, method):
     unlinked = linked(2000, seed=1).assign(b=linked(2000, seed=2)["b"])
     public = unlinked if method == "pmw-pub" else None
