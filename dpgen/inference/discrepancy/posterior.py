@@ -46,8 +46,7 @@ class Discrepancy:
             rough += statistics.take(some).totals(weighted)
         factors = self.prior.sds[:, None] * smooth
         prior = factors.T @ factors + self.prior.white * weighted_gram(values, self.weights)
-        beside = self._loadings @ factors + self.prior.white * rough
-        beside = self._whitened(beside)
+        beside = self._whitened(self._loadings @ factors + self.prior.white * rough)
         # What a kind of unseen row would do, less what the measurements would then have shown.
         effects = self.unseen.moves @ values
         left = (effects - self._signs.T @ beside) * self._masses[:, None]
