@@ -27,7 +27,6 @@ from dpgen.tables.table import Table
 log = logging.getLogger(__name__)
 
 REFERENCE_ROWS = (30_000, 100_000)
-MOST_COPIES, FEWEST_ROWS = 4, 10_000  # a small mixture has no more to tell
 RIDGE = 0.01  # two models may ask for different values of nearly the same function
 LONGEST_SCORE = 6  # times a typical one's length, so that no outlier carries a tilt
 SLACK = 0.3  # in sds of an estimate from the real rows
@@ -35,8 +34,9 @@ SLACK = 0.3  # in sds of an estimate from the real rows
 
 def evidence_of(mixture: Mixture, columns: Columns, measurements: Measurements) -> Evidence:
     """All that a run measured. The synthetic rows beside it are the same at every call."""
-    count = min(int(np.clip(columns.noisy_rows, *REFERENCE_ROWS)), MOST_COPIES * len(mixture.codes))
-    rows = mixture.sample(max(count, FEWEST_ROWS), np.random.default_rng(0))
+    rows = mixture.sample(
+        int(np.clip(columns.noisy_rows, *REFERENCE_ROWS)), np.random.default_rng(0)
+    )
     return Evidence(Particles.of(rows), record_of(mixture, columns, measurements))
 
 

@@ -81,9 +81,7 @@ class Mixture:
 
     @cached_property
     def _within_bins(self) -> WithinBins:
-        typical = systematic(
-            self.weights, min(TYPICAL_ROWS, 2 * len(self.codes)), np.random.default_rng(0)
-        )
+        typical = systematic(self.weights, TYPICAL_ROWS, np.random.default_rng(0))
         return WithinBins.of(self.coding, self.codes[typical])
 
     @property
