@@ -96,9 +96,10 @@ def _weights(run: Run) -> tuple[float, float]:
     stored = run._stored
     if (name := stored.schema.weight) is None:
         return 1.0, 1.0
-    has_units = not stored.schema.is_one_table
-    weights = stored.written_units.cells[name] if has_units else stored.written.column(name)
-    mean = float(np.nansum(weights)) / stored.noisy_rows or 1.0
+    if stored.schema.is_one_table:
+        mean = float(stored.checked_rows.survey_weights.mean()) or 1.0
+    else:
+        mean = float(np.nansum(stored.written_units.cells[name])) / stored.noisy_rows or 1.0
     return WEIGHT_CAP * mean, mean
 
 

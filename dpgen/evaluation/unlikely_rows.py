@@ -102,7 +102,9 @@ class _Column:
         return ", ".join(words) + f" and {more} more" * (more > 0)
 
     def span(self, low: float, high: float) -> str:
-        return " to ".join(dict.fromkeys(as_text(np.array([low, high]), self.real.column)))
+        words = " to ".join(dict.fromkeys(as_text(np.array([low, high]), self.real.column)))
+        # A spreadsheet would take a first minus sign for a formula's.
+        return f"{'from' if low < high else 'only'} {words}" if words[0] == "-" else words
 
     @cached_property
     def cuts(self) -> Floats:

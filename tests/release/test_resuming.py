@@ -370,7 +370,9 @@ def computing_differently(patch):
     patch.setattr(gan_steps, "torch_rng", lambda _, device: seeded(device).manual_seed(7))
 
 
-@pytest.mark.parametrize("stage", ["marginals", "moments", "analyses", "histories", "links"])
+@pytest.mark.parametrize(
+    "stage", ["marginals", "shapes", "moments", "analyses", "histories", "links"]
+)
 def test_a_late_stop_loses_no_answer_though_all_computing_then_differs(
     run, out, monkeypatch, caplog, stage
 ):
@@ -380,7 +382,9 @@ def test_a_late_stop_loses_no_answer_though_all_computing_then_differs(
     config = QUICK | {"marginals": {"rounds": 8}, "analyses": [{"formula": formula}]}
     options = {"epsilon": 20, "config": config, "seed": 0}
     answered, answer = [], Curator._answer
-    last = {"marginals": 9, "moments": 1, "analyses": 2, "histories": 6, "links": 12}[stage]
+    last = {"marginals": 9, "analyses": 2, "histories": 6, "links": 12}.get(stage, 1)
+    if stage == "shapes":  # which also follows the two steps for public rows
+        options["public"] = patients(1000, seed=1)
 
     def watched(self, question, draw):
         if stopping and [each[0] for each in answered].count(stage) == last:
