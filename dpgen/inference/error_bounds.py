@@ -8,6 +8,7 @@ every cell.
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -28,6 +29,7 @@ LEVEL, DRAWS = 0.95, 99
 LITTLE_NOISE = 0.02  # as a total variation distance
 NO_NOISE = 1e-9  # of the nominal variance that a baseline stores
 MOST_JOINT, MOST_SINGLE = 4, 3  # marginals that hold both columns, and each one alone
+MOST_CELLS = 2_000  # in all of those
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,13 @@ def error_bounds(record: Record, codes: Ints, noised: bool) -> list[ErrorBound]:
         distinct, shares = _distinct(codes, pair, record.coding.sizes)
         given = set(pair), record.coding, CodedRows(distinct), shares
         tables = list(summed_tables(holding[pair], *given, MOST_JOINT))
-        marginal = _clearest(tables, noised / record.noisy_rows)
+        tables.sort(key=partial(_rank, scale=noised / record.noisy_rows))
+        axes = (axis for axis in tables[0].marginal.axes if axis.size > 1)
+        marginal = Marginal(tuple(sorted(axes, key=lambda axis: axis.column)))
         for column in pair:
             others = [each for each in holding[column,] if each not in holding[pair]]
             tables += summed_tables(others, *given, MOST_SINGLE)
+        tables = _affordable(tables)
         noise = (1 if noised else NO_NOISE) / record.noisy_rows**2
         errors = _errors(marginal, distinct, shares, tables, noise, record.noisy_rows, rng)
         # With these plotting positions one more draw exceeds the quantile 1 time in 20.
@@ -75,18 +80,22 @@ def _distinct(codes: Ints, pair: tuple[int, ...], sizes: Sequence[int]) -> tuple
     return rows, counts[counts > 0] / len(codes)
 
 
-def _clearest(tables: Sequence[Counts], scale: float) -> Marginal:
-    """The finest resolution with little noise, or else the least noisy.
+def _rank(table: Counts, scale: float) -> tuple[float, int]:
+    """First comes the finest resolution with little noise, or else the least noisy.
 
     The synthetic rows' errors have no say, as the least of several bounds would hold less often.
     """
+    spread = scale * np.sqrt(table.noise.diagonal()).sum() / np.sqrt(2 * np.pi)
+    return max(spread, LITTLE_NOISE), -table.marginal.size
 
-    def rank(table: Counts) -> tuple[float, int]:
-        spread = scale * np.sqrt(table.noise.diagonal()).sum() / np.sqrt(2 * np.pi)
-        return max(spread, LITTLE_NOISE), -table.marginal.size
 
-    axes = (axis for axis in min(tables, key=rank).marginal.axes if axis.size > 1)
-    return Marginal(tuple(sorted(axes, key=lambda axis: axis.column)))
+def _affordable(tables: Sequence[Counts]) -> list[Counts]:
+    """The work grows with the cube of their cells. Leaving one out only loosens the bound."""
+    kept = [tables[0]]
+    for table in tables[1:]:
+        if sum(len(each.counts) for each in (*kept, table)) <= MOST_CELLS:
+            kept.append(table)
+    return kept
 
 
 def _errors(
