@@ -8,7 +8,7 @@ from torch import nn
 
 from dpgen.common.types import Ints
 from dpgen.estimation.gibbs import inverse_cdf
-from dpgen.estimation.pool import Pool
+from dpgen.estimation.pool import Pool, systematic
 from dpgen.statistics.counting import chunks
 from dpgen.statistics.one_hot import block_starts
 
@@ -23,7 +23,7 @@ def imputed(
     if not lacking:
         return codes
     starts = torch.tensor(block_starts(pool.sizes), device=device)
-    examples = pool.codes[rng.permutation(pool.drawn(STEPS * BATCH, rng))]
+    examples = pool.codes[rng.permutation(systematic(pool.weights, STEPS * BATCH, rng))]
     filled, examples = (torch.tensor(each, device=device).long() for each in (codes, examples))
     known = [at for at in range(len(starts)) if at not in lacking]
     for at in lacking:

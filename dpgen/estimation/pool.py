@@ -67,12 +67,9 @@ class Pool:
     def reweighted(self, weights: Floats) -> Self:
         return replace(self, weights=weights / weights.sum())
 
-    def drawn(self, rows: int, rng: np.random.Generator) -> Ints:
-        return systematic(self.weights, rows, rng)
-
     def resampled(self, rows: int, rng: np.random.Generator) -> Self:
         """Equally weighted rows, with each of these repeated in proportion to its weight."""
-        kept = self.drawn(rows, rng)
+        kept = systematic(self.weights, rows, rng)
         return replace(
             self,
             codes=np.asfortranarray(self.codes[kept]),

@@ -48,12 +48,6 @@ class SignedRows:
     codes: Tensor
 
     @classmethod
-    def of_matrix(cls, rows: Tensor) -> Self:
-        """From one at [posterior, row, term]."""
-        codes = rows.new_zeros(len(rows), 0, rows.shape[1], dtype=torch.int16)
-        return cls(rows.mT.contiguous(), rows.new_ones(rows.shape[2]).diag(), codes)
-
-    @classmethod
     def of(
         cls, table: Table, features: Features, sets: Sequence[Ints], device: torch.device
     ) -> Self:

@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from dataclasses import is_dataclass
 from types import UnionType
-from typing import cast
 
 import numpy as np
 
@@ -105,10 +104,9 @@ def _fits(part: object, units: AnyUnits) -> bool:
     if isinstance(part, Coding):
         return units.modelling is not None and _are_alike(part.schema, units.modelling.schema)
     if isinstance(part, Tally | Distances | Breakers | LinkPattern):
-        has_links = (
-            isinstance(units, Units) and units.linked is not None and units.coding is not None
-        )
-        return has_links and _fits_links(part, cast(Units, units).whole)
+        if not isinstance(units, Units) or units.linked is None or units.coding is None:
+            return False
+        return _fits_links(part, units.whole)
     return True
 
 

@@ -24,8 +24,6 @@ class StreamedUnits:
     modelling: Modelling | None = None
     coding: Coding | None = None
 
-    linked = None
-
     def __len__(self) -> int:
         return len(self.table)
 

@@ -11,11 +11,17 @@ from dpgen.inference.signed_rows import SignedRows
 LOSSES = [LogLoss(), BetaLoss(0.5)]
 
 
+def plain_rows(rows):
+    """From a matrix at [posterior, row, term]."""
+    codes = rows.new_zeros(len(rows), 0, rows.shape[1], dtype=torch.int16)
+    return SignedRows(rows.mT.contiguous(), rows.new_ones(rows.shape[2]).diag(), codes)
+
+
 def posteriors(loss, terms):
     rng = np.random.default_rng(0)
     real, synthetic = (torch.from_numpy(rng.normal(0.3, 1, (2, n, terms))) for n in (20, 60))
     weights = real.new_tensor([0.5, 1.25])
-    real, synthetic = SignedRows.of_matrix(real), SignedRows.of_matrix(synthetic)
+    real, synthetic = plain_rows(real), plain_rows(synthetic)
     return LogisticPosteriors(
         LikelihoodTerm(real, LogLoss(), weights**0), LikelihoodTerm(synthetic, loss, weights), 2.0
     )
@@ -97,7 +103,7 @@ def test_a_long_table_of_indicators_keeps_its_density_in_single_precision():
     rng = np.random.default_rng(0)
     features = np.c_[np.ones(100_000), (rng.random((100_000, 11)) < 0.1) - 0.1]
     rows = torch.from_numpy(features * rng.choice([-1, 1], (100_000, 1)))[None]
-    exact = LikelihoodTerm(SignedRows.of_matrix(rows), BetaLoss(0.5), rows.new_tensor([10]))
+    exact = LikelihoodTerm(plain_rows(rows), BetaLoss(0.5), rows.new_tensor([10]))
     points = torch.from_numpy(rng.normal(0, 0.002, (1, 3, 12)))
     fast = exact.in_single_precision(points[:, :1])
     found = fast.total_loss(points.float()).diff(), fast.gradient(points.float())
