@@ -90,7 +90,9 @@ def _fits(part: object, units: AnyUnits) -> bool:
     if isinstance(part, Tabulated):
         return part.vectors.ndim == 2 and len(part.vectors) == part.marginal.size
     if isinstance(part, Contrast):
-        return [(each.size,) for each in part.marginals] == [term.shape for term in part.terms]
+        # An entry that is no number would fail only if some row lay in its cell.
+        expected = [((each.size,), "f") for each in part.marginals]
+        return expected == [(term.shape, term.dtype.kind) for term in part.terms]
     if isinstance(part, Zones):
         return units.modelling is not None and part.fits(len(units.modelling.names))
     if isinstance(part, GroupTotals):

@@ -236,3 +236,10 @@ def test_a_users_own_statistic_is_refused_and_not_charged(method, own):
     with pytest.raises(dpgen.InputError, match="your own code"):
         getattr(handle([[0]], (2,), gate), method)(own, Budget("stage", 1))
     assert spends(gate) == []
+
+
+def test_a_contrast_with_an_entry_that_is_no_number_is_refused_whatever_the_rows():
+    contrast = Contrast((Marginal((Axis.whole(0, 2),)),), (np.array([0.0, None]),), 1.0, (0, 1))
+    for rows in [0], [0, 1]:
+        with pytest.raises(dpgen.InputError, match="does not fit"):
+            handle(rows, [2]).measure(contrast, Budget("stage", 1))
