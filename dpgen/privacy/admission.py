@@ -88,9 +88,10 @@ def _fits(part: object, units: AnyUnits) -> bool:
             return False
         return bool(part.groups.min() >= 0 and part.size <= np.iinfo(CODE).max)
     if isinstance(part, Tabulated):
-        return part.vectors.ndim == 2 and len(part.vectors) == part.marginal.size
-    if isinstance(part, Contrast):
         # An entry that is no number would fail only if some row lay in its cell.
+        numeric = part.vectors.dtype.kind in "fiub"
+        return numeric and part.vectors.ndim == 2 and len(part.vectors) == part.marginal.size
+    if isinstance(part, Contrast):
         expected = [((each.size,), "f") for each in part.marginals]
         return expected == [(term.shape, term.dtype.kind) for term in part.terms]
     if isinstance(part, Zones):

@@ -243,3 +243,10 @@ def test_a_contrast_with_an_entry_that_is_no_number_is_refused_whatever_the_rows
     for rows in [0], [0, 1]:
         with pytest.raises(dpgen.InputError, match="does not fit"):
             handle(rows, [2]).measure(contrast, Budget("stage", 1))
+
+
+def test_a_table_of_vectors_with_an_entry_that_is_no_number_is_refused_whatever_the_rows():
+    table = Tabulated(Marginal((Axis.whole(0, 2),)), np.array([[0.0], [None]]), 1.0)
+    for rows in [0], [0, 1]:
+        with pytest.raises(dpgen.InputError, match="does not fit"):
+            handle(rows, [2]).measure(table, Budget("stage", 1))
